@@ -1,0 +1,59 @@
+// The special function unit's instructions. Each is good to about 22 bits.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/common/host_device.h"
+
+namespace fastpw::approximate {
+
+// Near 1 the error is absolute, not relative.
+FASTPW_HD float log2(float x) {
+#ifdef __CUDA_ARCH__
+  return __log2f(x);
+#else
+  return std::log2(x);
+#endif
+}
+
+FASTPW_HD float exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return std::exp2(x);
+#endif
+}
+
+FASTPW_HD float sqrt(float x) {
+#ifdef __CUDA_ARCH__
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return std::sqrt(x);
+#endif
+}
+
+template <typename Real>
+FASTPW_HD Real rsqrt(Real x) {
+#ifdef __CUDA_ARCH__
+  return ::rsqrt(x);
+#else
+  return 1 / std::sqrt(x);
+#endif
+}
+
+FASTPW_HD float reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
+FASTPW_HD double reciprocal(double x) {
+  return 1 / x;
+}
+
+}  // namespace fastpw::approximate

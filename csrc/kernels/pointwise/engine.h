@@ -1,0 +1,44 @@
+// Runs a functor over a problem: on the GPU under nvcc, and thread by thread on the host otherwise,
+// which is how the tests exercise the very same code without a GPU.
+#pragma once
+
+#include "kernels/pointwise/flat.h"
+#include "kernels/pointwise/plan.h"
+#include "kernels/pointwise/strided.h"
+
+namespace fastpw::pointwise {
+
+#ifdef __CUDACC__
+template <typename Thread>
+__global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_constant__ Thread body) {
+  body(blockIdx.x, threadIdx.x);
+}
+
+template <typename Thread>
+void launch(const Thread& body, uint32_t blocks, cudaStream_t stream) {
+  pointwise_kernel<<<blocks, kThreads, 0, stream>>>(body);
+}
+#else
+template <typename Thread>
+void launch(const Thread& body, uint32_t blocks, cudaStream_t /*stream*/) {
+  for (uint32_t i = 0; i < blocks * kThreads; ++i) body(i / kThreads, i % kThreads);
+}
+#endif
+
+// Returns the kernel's name.
+template <typename F>
+const char* run(const F& functor, const Problem& whole, cudaStream_t stream) {
+  return for_each_launch(whole, [&](const Problem& problem, const Plan& plan) {
+    if constexpr (F::kComponents == 1) {
+      if (plan.kernel == Kernel::kFlat) {
+        return launch(Flat<F>(functor, problem, plan), plan.blocks, stream);
+      }
+      if (plan.kernel == Kernel::kConverting) {
+        return launch(Strided<F, true>(functor, problem, plan), plan.blocks, stream);
+      }
+    }
+    launch(Strided<F, false>(functor, problem, plan), plan.blocks, stream);
+  });
+}
+
+}  // namespace fastpw::pointwise

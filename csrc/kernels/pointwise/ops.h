@@ -1,0 +1,41 @@
+// The pointwise kernels. Each takes its outputs and then its inputs in the order given, and
+// returns the name of the kernel that ran.
+#pragma once
+
+#include "kernels/pointwise/plan.h"
+
+namespace fastpw::pointwise {
+
+// An exponent known on the host.
+struct Exponent {
+  Constant rounded;  // In the problem's dtype.
+  double given;      // Roots are recognised before rounding, as in ATen.
+};
+
+// result <- base, exponent
+const char* pow(const Problem& problem, cudaStream_t stream);
+// result <- base
+const char* pow(const Problem& problem, const Exponent& exponent, cudaStream_t stream);
+// base's gradient, exponent's gradient <- gradient, base, exponent
+const char* pow_backward(const Problem& problem, cudaStream_t stream);
+// base's gradient <- gradient, base; the derivative is factor * base ** exponent
+const char* pow_backward(const Problem& problem, double factor, const Exponent& exponent,
+                         cudaStream_t stream);
+
+// result <- dividend, divisor
+const char* remainder(const Problem& problem, cudaStream_t stream);
+// result <- dividend; for integers, and a divisor that is not 0
+const char* remainder(const Problem& problem, Constant divisor, cudaStream_t stream);
+// divisor's gradient <- gradient, dividend, divisor
+const char* remainder_backward(const Problem& problem, cudaStream_t stream);
+
+// result <- a, b
+const char* cross(const Problem& problem, cudaStream_t stream);
+// a's gradient, b's gradient <- gradient, a, b
+const char* cross_backward(const Problem& problem, cudaStream_t stream);
+// result <- a, b
+const char* unit_cross(const Problem& problem, double eps, cudaStream_t stream);
+// a's gradient, b's gradient <- gradient, a, b
+const char* unit_cross_backward(const Problem& problem, double eps, cudaStream_t stream);
+
+}  // namespace fastpw::pointwise

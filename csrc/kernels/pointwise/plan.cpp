@@ -1,0 +1,135 @@
+#include "kernels/pointwise/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace fastpw::pointwise {
+namespace {
+
+// Below this many bytes in the fastest dimension, L1 serves a transposed operand without tiles.
+constexpr int64_t kTileMinRowBytes = 64;
+// A tile takes one cache line of a transposed operand from each of its columns.
+constexpr int64_t kTileColumnBytes = 128;
+// From this step on, the lanes of one load of a run touch too many cache lines.
+constexpr int64_t kInterleaveMinStep = 3;
+
+bool is_linear(const Layout<kMaxOperands>& layout, int k) {
+  int64_t expected = layout[0].stride[k];
+  for (const auto& dim : layout.dims()) {
+    if (dim.stride[k] != expected) return false;
+    expected *= dim.size;
+  }
+  return true;
+}
+
+bool is_flat(const Problem& problem) {
+  if (problem.layout.rank() > 1 || problem.components > 1) return false;
+  for (int k = 0; k < problem.outputs + problem.inputs; ++k) {
+    const void* data = problem.operands[k].data;
+    const int64_t step = problem.layout[0].stride[k];
+    const bool uniform = step == 0 && (k >= problem.outputs || problem.layout.rank() == 0);
+    if (data && !uniform && (step != 1 || !is_aligned(data, kVectorBytes))) return false;
+  }
+  return true;
+}
+
+// The dimension along which a large input is contiguous though the outputs are not, or 0.
+int transposed_dim(const Problem& problem) {
+  const auto& layout = problem.layout;
+  if (layout[0].size * size_of(problem.dtype) < kTileMinRowBytes) return 0;
+  for (int k = problem.outputs; k < problem.outputs + problem.inputs; ++k) {
+    const int64_t step = layout[0].stride[k];
+    if (step * size_of(problem.operands[k].dtype) < kSectorBytes / 2 && step < kInterleaveMinStep) {
+      continue;
+    }
+    int fastest = 0;
+    for (int d = 1; d < layout.rank(); ++d) {
+      const int64_t stride = layout[d].stride[k];
+      if (stride != 0 && stride < layout[fastest].stride[k]) fastest = d;
+    }
+    if (fastest != 0) return fastest;
+  }
+  return 0;
+}
+
+bool is_packed(const Problem& problem, int k) {
+  return problem.components > 1 && problem.operands[k].component_stride == 1 &&
+         problem.layout[0].stride[k] == problem.components;
+}
+
+// Whether stores would mostly be vectors, and loads cheap, if each thread took a run.
+bool suits_runs(const Problem& problem, const Plan& plan, int run) {
+  const auto& layout = problem.layout;
+  for (int k = 0; k < problem.outputs + problem.inputs; ++k) {
+    const Operand& operand = problem.operands[k];
+    const int64_t step = layout[0].stride[k];
+    if (!operand.data) continue;
+    const bool is_input = k >= problem.outputs;
+    if (is_input && step < kInterleaveMinStep) continue;
+    if (step != 1 && !is_packed(problem, k)) return false;
+    const bool rows_align = layout[0].size % run == 0 && layout.strides_divide(k, run, 1);
+    if (!rows_align && (plan.linear >> k & 1U) == 0) return false;
+    if (problem.components > 1 && !is_aligned(operand.data, run * size_of(operand.dtype))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void plan_tiles(const Problem& problem, int transposed, int run, int runs_per_block, Plan& plan) {
+  plan.walk = Walk::kTiles;
+  plan.linear = 0;
+  plan.layout.insert(1, plan.layout.take(transposed));
+  const int64_t rows = plan.layout.count() / plan.layout[0].size;
+  const int64_t runs_across = ceil_div(plan.layout[0].size, run);
+  // Narrow problems get taller tiles, and short ones wider tiles, so that no lanes idle.
+  const auto bits = [](int64_t n) { return static_cast<int>(std::bit_width(uint64_t(n) - 1)); };
+  const int run_bits = bits(runs_per_block);
+  int row_bits =
+      std::max(bits(kTileColumnBytes / size_of(problem.dtype)), run_bits - bits(runs_across));
+  row_bits = std::min({row_bits, bits(rows), run_bits - 2});
+  plan.tile_row_bits = row_bits;
+  plan.tiles_across = ceil_div(runs_across, runs_per_block >> row_bits);
+  plan.blocks = plan.tiles_across * ceil_div(rows, 1 << row_bits);
+}
+
+}  // namespace
+
+const char* Plan::name() const {
+  if (kernel == Kernel::kFlat) return "pointwise.flat";
+  if (kernel == Kernel::kConverting) return "pointwise.converting";
+  return walk == Walk::kTiles ? "pointwise.tiled" : "pointwise.strided";
+}
+
+Plan choose(const Problem& problem) {
+  Plan plan;
+  plan.layout = problem.layout;
+  const bool converts = std::ranges::any_of(problem.operands, [&](const Operand& operand) {
+    return operand.data && operand.dtype != problem.dtype;
+  });
+  if (converts) {
+    plan.kernel = Kernel::kConverting;
+  } else if (!is_flat(problem)) {
+    plan.kernel = Kernel::kStrided;
+  }
+
+  const int run = run_length(plan.kernel, size_of(problem.dtype), problem.components);
+  const int runs_per_block = kThreads * runs_per_thread(problem.inputs, problem.components);
+  if (plan.kernel != Kernel::kFlat) {
+    for (int k = 0; k < kMaxOperands; ++k) plan.linear |= is_linear(plan.layout, k) ? 1U << k : 0;
+    if (const int transposed = transposed_dim(problem); transposed != 0) {
+      plan_tiles(problem, transposed, run, runs_per_block, plan);
+      return plan;
+    }
+    if (!suits_runs(problem, plan, run)) {
+      plan.walk = Walk::kInterleaved;
+    } else if (problem.components == 1) {
+      const Operand& out = problem.operands[0];
+      plan.lead = reinterpret_cast<uintptr_t>(out.data) / size_of(out.dtype) % run;
+    }
+  }
+  plan.blocks = ceil_div(plan.layout.count() + plan.lead, run * runs_per_block);
+  return plan;
+}
+
+}  // namespace fastpw::pointwise

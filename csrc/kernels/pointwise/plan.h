@@ -1,0 +1,91 @@
+// A pointwise problem, and the choice of kernel for it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/common/device.h"
+#include "kernels/common/dtype.h"
+#include "kernels/common/layout.h"
+
+namespace fastpw::pointwise {
+
+inline constexpr int kMaxOperands = 5;
+inline constexpr int kThreads = 256;
+
+struct Operand {
+  void* data = nullptr;  // Without data, an input is `constant` and an output is not wanted.
+  Constant constant;
+  int64_t component_stride = 0;
+  DType dtype = DType::kF32;
+};
+
+struct Problem {
+  DType dtype = DType::kF32;  // Inputs are rounded to this, and so are results.
+  int outputs = 1;
+  int inputs = 0;
+  int components = 1;                          // Elements in an item: 3 for vectors in space.
+  std::array<Operand, kMaxOperands> operands;  // Outputs first.
+  Layout<kMaxOperands> layout;                 // In the outputs' order.
+};
+
+enum class Kernel : uint8_t {
+  kFlat,        // Contiguous and aligned, or one value throughout.
+  kStrided,     // Any strides.
+  kConverting,  // Any strides and dtypes.
+};
+
+// Which items a thread takes.
+enum class Walk : uint8_t {
+  kRuns,         // Neighbours, so that they can move as one vector.
+  kTiles,        // Neighbours again, with the block on a patch of the two fastest dimensions.
+  kInterleaved,  // Items a block apart: without vectors, neighbouring lanes should coalesce.
+};
+
+// Items that a thread loads at once from one operand.
+constexpr int run_length(Kernel kernel, int element_bytes, int components) {
+  const int most = kernel == Kernel::kFlat ? 16 : 8;
+  const int items = lesser(kVectorBytes / element_bytes, most);
+  return kernel == Kernel::kConverting || components > 1 ? lesser(items, 4) : items;
+}
+
+// Two runs of one input keep 32 KiB or more in flight on a multiprocessor.
+constexpr int runs_per_thread(int inputs, int components) {
+  return inputs * components > 2 ? 1 : 2;
+}
+
+struct Plan {
+  Kernel kernel = Kernel::kFlat;
+  Walk walk = Walk::kRuns;
+  Layout<kMaxOperands> layout;
+  uint32_t blocks = 0;
+  uint32_t lead = 0;    // kRuns: the first run is this much shorter, which aligns the others.
+  uint32_t linear = 0;  // Bit k: operand k has one stride through all dimensions.
+  int tile_row_bits = 0;
+  uint32_t tiles_across = 1;
+
+  [[nodiscard]] const char* name() const;
+};
+
+// `problem` must fit one launch.
+Plan choose(const Problem& problem);
+
+// Calls `launch(piece, plan)` for each launch that `problem` needs, and names the last one.
+template <typename Launch>
+const char* for_each_launch(const Problem& problem, Launch&& launch) {
+  const char* name = nullptr;
+  for_each_piece(problem.layout, kMaxOperands, [&](const auto& layout, const auto& origin) {
+    Problem piece = problem;
+    piece.layout = layout;
+    for (int k = 0; k < kMaxOperands; ++k) {
+      Operand& operand = piece.operands[k];
+      operand.data = advance(operand.data, origin[k], operand.dtype);
+    }
+    const Plan plan = choose(piece);
+    launch(piece, plan);
+    name = plan.name();
+  });
+  return name;
+}
+
+}  // namespace fastpw::pointwise

@@ -1,0 +1,12 @@
+#include "kernels/pointwise/engine.h"
+#include "kernels/pointwise/ops.h"
+#include "kernels/pointwise/pow.h"
+
+namespace fastpw::pointwise {
+
+const char* pow(const Problem& problem, cudaStream_t stream) {
+  return visit_number(problem.dtype,
+                      [&]<typename T>(Type<T>) { return run(Power<T>{}, problem, stream); });
+}
+
+}  // namespace fastpw::pointwise

@@ -1,0 +1,15 @@
+#include "kernels/pointwise/engine.h"
+#include "kernels/pointwise/ops.h"
+#include "kernels/pointwise/pow.h"
+
+namespace fastpw::pointwise {
+
+const char* pow_backward(const Problem& problem, cudaStream_t stream) {
+  return visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
+    const auto& outputs = problem.operands;
+    return run(PowerGradients<T>{{}, outputs[0].data != nullptr, outputs[1].data != nullptr},
+               problem, stream);
+  });
+}
+
+}  // namespace fastpw::pointwise

@@ -1,0 +1,105 @@
+// The arithmetic of remainder and its gradient.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/pointwise/approximate.h"
+#include "kernels/pointwise/functor.h"
+
+namespace fastpw::pointwise {
+
+template <typename Real>
+FASTPW_COLD Real general_fmod(Real a, Real b) {
+  return std::fmod(a, b);
+}
+
+// fmod, bit for bit. While the quotient is small, an estimate of it is off by less than one, and
+// then a single fused multiply-add gives the remainder without rounding.
+template <typename Real>
+FASTPW_HD Real exact_fmod(Real a, Real b) {
+  constexpr bool kDouble = sizeof(Real) == 8;
+  constexpr Real kSmallQuotient = kDouble ? 0x1p50 : 0x1p21;
+  constexpr Real kRounder = kDouble ? 0x1.8p52 : 0x1.8p23;  // Adding it drops the fraction.
+  constexpr Real kLargestDivisor = kDouble ? 0x1p900 : 0x1p100;
+  const auto reduce = [](Real x, Real divisor, Real reciprocal) {
+    const Real quotient = std::fma(x, reciprocal, kRounder) - kRounder;
+    const Real rest = std::fma(-quotient, divisor, x);
+    return x < divisor ? x : (rest < 0 ? rest + divisor : rest);
+  };
+
+  Real x = std::abs(a);
+  const Real divisor = std::abs(b);
+  const Real reciprocal = approximate::reciprocal(divisor);
+  const Real quotient = x * reciprocal;
+  if (!(quotient < kSmallQuotient && divisor < kLargestDivisor)) {
+    if (!(quotient < kSmallQuotient * kSmallQuotient / 2 && divisor < kLargestDivisor)) {
+      return general_fmod(a, b);
+    }
+    x = reduce(x, divisor * kSmallQuotient, reciprocal / kSmallQuotient);
+  }
+  return std::copysign(reduce(x, divisor, reciprocal), a);
+}
+
+// Whether a remainder with the dividend's sign has to move over to the divisor's.
+template <typename Number>
+FASTPW_HD bool has_wrong_sign(Number rest, Number divisor) {
+  return rest != 0 && (rest < 0) != (divisor < 0);
+}
+
+template <typename T>
+struct Remainder : Functor<T, 2> {
+  FASTPW_HD Wide<T> operator()(Wide<T> a, Wide<T> b) const {
+    Wide<T> rest = 0;
+    if constexpr (kIsFloating<T>) {
+      rest = exact_fmod(a, b);
+    } else if (b != 0 && b != -1) {
+      rest = a % b;
+    }
+    return has_wrong_sign(rest, b) ? rest + b : rest;
+  }
+};
+
+// Barrett reduction of the magnitudes: the estimated quotient is at most one too small.
+template <typename T>
+struct FixedRemainder : Functor<T, 1> {
+  using Int = Wide<T>;
+  using Unsigned = std::make_unsigned_t<Int>;
+
+  explicit FixedRemainder(Int divisor)
+      : divisor_(divisor),
+        size_(magnitude(divisor)),
+        reciprocal_(std::numeric_limits<Unsigned>::max() / size_) {}
+
+  FASTPW_HD Int operator()(Int a) const {
+    Unsigned size = magnitude(a);
+    size -= multiply_high(size, reciprocal_) * size_;
+    size = lesser<Unsigned>(size, size - size_);
+    const Int rest = a < 0 ? -static_cast<Int>(size) : static_cast<Int>(size);
+    return has_wrong_sign(rest, divisor_) ? rest + divisor_ : rest;
+  }
+
+ private:
+  static FASTPW_HD Unsigned magnitude(Int x) {
+    return x < 0 ? Unsigned{0} - static_cast<Unsigned>(x) : static_cast<Unsigned>(x);
+  }
+
+  Int divisor_;
+  Unsigned size_;
+  Unsigned reciprocal_;
+};
+
+// -gradient * floor(a / b), with the quotient that belongs to the exact remainder.
+template <typename T>
+struct RemainderGradient : Functor<T, 3> {
+  using Value = Wide<T>;
+
+  FASTPW_HD Value operator()(Value gradient, Value a, Value b) const {
+    const Value rest = exact_fmod(a, b);
+    Value quotient = (b == 0 ? a : a - rest) / b;
+    quotient = std::rint(b != 0 && has_wrong_sign(rest, b) ? quotient - 1 : quotient);
+    return -gradient * quotient;
+  }
+};
+
+}  // namespace fastpw::pointwise

@@ -1,0 +1,305 @@
+// One thread of the kernel for any strides and, when Converting, any dtypes.
+//
+// Each operand moves in the widest form that its address allows. The branches are nearly always
+// uniform across a warp, so one kernel serves every layout.
+#pragma once
+
+#include "kernels/common/indexer.h"
+#include "kernels/pointwise/fetched.h"
+#include "kernels/pointwise/functor.h"
+#include "kernels/pointwise/plan.h"
+
+namespace fastpw::pointwise {
+
+template <typename F, bool Converting>
+class Strided {
+  using T = typename F::Element;
+  using Value = typename F::Value;
+  static constexpr int kComponents = F::kComponents;
+  static constexpr int kRun =
+      run_length(Converting ? Kernel::kConverting : Kernel::kStrided, sizeof(T), kComponents);
+  static constexpr int kRuns = runs_per_thread(F::kInputs, kComponents);
+
+ public:
+  Strided(const F& functor, const Problem& problem, const Plan& plan)
+      : functor_(functor),
+        indexer_(plan.layout),
+        count_(plan.layout.count()),
+        rows_(count_ / plan.layout[0].size),
+        lead_(plan.lead),
+        linear_(plan.linear),
+        tiles_across_(plan.tiles_across),
+        tile_row_bits_(plan.tile_row_bits),
+        walk_(plan.walk) {
+    for (int k = 0; k < F::kOperands; ++k) {
+      operands_[k] = problem.operands[k];
+      bytes_[k] = size_of(operands_[k].dtype);
+    }
+  }
+
+  FASTPW_HD void operator()(uint32_t block, uint32_t thread) const {
+    Run runs[kRuns];
+    Input inputs[kRuns][F::kInputs];
+    FASTPW_UNROLL
+    for (int r = 0; r < kRuns; ++r) {
+      runs[r] = locate(block, (r * kThreads) + thread);
+      if (runs[r].length <= 0) continue;
+      static_for<F::kInputs>([&](auto i) { fetch<F::kOutputs + i>(runs[r], inputs[r][i]); });
+    }
+    FASTPW_UNROLL
+    for (int r = 0; r < kRuns; ++r) {
+      if (runs[r].length > 0) compute(runs[r], inputs[r]);
+    }
+  }
+
+ private:
+  struct Run {
+    uint32_t first;
+    int length;
+    uint32_t regular;  // Bit k: the run is whole, and operand k has one stride along it.
+    Array<uint32_t, F::kOperands> offset;
+  };
+
+  struct Input {
+    Fetched<kRun, Converting ? 8 : sizeof(T)> component[kComponents];
+    Form form;
+  };
+
+  template <typename V>
+  static FASTPW_HD auto& component_of(V& value, int c) {
+    if constexpr (kComponents == 1) {
+      return value;
+    } else {
+      return value[c];
+    }
+  }
+
+  [[nodiscard]] FASTPW_HD Run locate(uint32_t block, uint32_t slot) const {
+    const Divisor& width = indexer_.size[0];
+    Run run;
+    if (walk_ == Walk::kInterleaved) {
+      run.first = (((block * kRuns) + (slot / kThreads)) * kThreads * kRun) + (slot % kThreads);
+      run.length = ceil_div(static_cast<int>(count_ - run.first), kThreads);
+      run.regular = 0;
+      return run;
+    }
+    if (walk_ == Walk::kTiles) {
+      // A warp takes 4 runs in each of 8 rows, which fills sectors in both directions.
+      const uint32_t band = tiles_across_.divide(block);
+      const uint32_t tile = block - (band * tiles_across_.value());
+      const uint32_t row = (band << tile_row_bits_) + ((slot / 4) & ((1U << tile_row_bits_) - 1));
+      const uint32_t column = kRun * ((tile * (kThreads * kRuns >> tile_row_bits_)) +
+                                      ((slot / 4 >> tile_row_bits_) * 4) + (slot % 4));
+      run.first = (row * width.value()) + column;
+      run.length = row < rows_ ? lesser<int>(width.value() - column, kRun) : 0;
+    } else {
+      const int start = static_cast<int>((((block * kThreads * kRuns) + slot) * kRun) - lead_);
+      run.first = greater(start, 0);
+      run.length = lesser<int>(start + kRun, count_) - static_cast<int>(run.first);
+    }
+    run.offset = indexer_(run.first);
+    const bool within_row = width.modulo(run.first) + kRun <= width.value();
+    run.regular = run.length < kRun ? 0 : (within_row ? ~0U : linear_);
+    return run;
+  }
+
+  // Where each item of the run lies in operand K. Items past the end repeat the last one.
+  template <int K>
+  [[nodiscard]] FASTPW_HD Array<uint32_t, kRun> offsets(const Run& run) const {
+    Array<uint32_t, kRun> result;
+    const uint32_t step = indexer_.stride[0][K];
+    if (run.regular >> K & 1) {
+      FASTPW_UNROLL
+      for (int j = 0; j < kRun; ++j) result[j] = run.offset[K] + (j * step);
+      return result;
+    }
+    const uint32_t hop = walk_ == Walk::kInterleaved ? kThreads : 1;
+    FASTPW_UNROLL
+    for (int j = 0; j < kRun; ++j) result[j] = run.first + (lesser(j, run.length - 1) * hop);
+    if (linear_ >> K & 1) {
+      FASTPW_UNROLL
+      for (int j = 0; j < kRun; ++j) result[j] *= step;
+    } else {
+      const auto found = indexer_.template offsets<K, 1>(result);
+      FASTPW_UNROLL
+      for (int j = 0; j < kRun; ++j) result[j] = found[j][0];
+    }
+    return result;
+  }
+
+  template <int K>
+  [[nodiscard]] FASTPW_HD Form form_of(const Run& run, int bytes) const {
+    if ((run.regular >> K & 1) == 0) return Form::kSpread;
+    const uint32_t step = indexer_.stride[0][K];
+    if (step == 0) return Form::kSingle;
+    const Operand& operand = operands_[K];
+    const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(operand.data));
+    const uint32_t misalignment = lesser(kRun * bytes, kVectorBytes) - 1;
+    if (((address + (run.offset[K] * bytes)) & misalignment) != 0) return Form::kSpread;
+    if (kComponents > 1 && step == kComponents && operand.component_stride == 1) {
+      return Form::kPacked;
+    }
+    const bool planes_align = kComponents == 1 || operand.component_stride % kRun == 0;
+    return step == 1 && planes_align ? Form::kVector : Form::kSpread;
+  }
+
+  template <int K>
+  [[nodiscard]] FASTPW_HD int bytes_of() const {
+    return Converting ? bytes_[K] : sizeof(T);
+  }
+
+  // Calls `body` with an unsigned type of the size of operand K's elements.
+  template <int K, typename Body>
+  FASTPW_HD void visit_bits(Body&& body) const {
+    if constexpr (!Converting) {
+      body(Bits<sizeof(T)>{});
+    } else if (bytes_of<K>() <= 2) {
+      bytes_of<K>() == 2 ? body(uint16_t{}) : body(uint8_t{});
+    } else {
+      bytes_of<K>() == 4 ? body(uint32_t{}) : body(uint64_t{});
+    }
+  }
+
+  template <int K>
+  FASTPW_HD void fetch(const Run& run, Input& input) const {
+    const Operand& operand = operands_[K];
+    if (kComponents == 1 && !operand.data) {
+      input.form = Form::kSingle;
+      input.component[0].template set<sizeof(T)>(0, operand.constant.as<Bits<sizeof(T)>>());
+      return;
+    }
+    input.form = form_of<K>(run, bytes_of<K>());
+    if (input.form == Form::kSpread) {
+      const auto at = offsets<K>(run);
+      visit_bits<K>([&]<typename B>(B) {
+        FASTPW_UNROLL
+        for (int c = 0; c < kComponents; ++c) {
+          const B* data = static_cast<const B*>(operand.data) + (c * operand.component_stride);
+          FASTPW_UNROLL
+          for (int j = 0; j < kRun; ++j) input.component[c].template set<sizeof(B)>(j, data[at[j]]);
+        }
+      });
+      return;
+    }
+    const int64_t pitch = input.form == Form::kPacked ? kRun : operand.component_stride;
+    visit_bits<K>([&]<typename B>(B) {
+      FASTPW_UNROLL
+      for (int c = 0; c < kComponents; ++c) {
+        const B* data = static_cast<const B*>(operand.data) + run.offset[K] + (c * pitch);
+        if (input.form == Form::kSingle) {
+          input.component[c].template set<sizeof(B)>(0, *data);
+        } else {
+          input.component[c].template load_vector<sizeof(B)>(data);
+        }
+      }
+    });
+  }
+
+  template <int K>
+  [[nodiscard]] FASTPW_HD Array<Value, kRun> unpack(Input& input) const {
+    Array<Value, kRun> values;
+    if (kComponents > 1 && input.form == Form::kPacked) {
+      FASTPW_UNROLL
+      for (int e = 0; e < kRun * kComponents; ++e) {
+        const auto bits = input.component[e / kRun].template from_vector<sizeof(T)>(e % kRun);
+        component_of(values[e / kComponents], e % kComponents) = widen(bit_cast<T>(bits));
+      }
+      return values;
+    }
+    FASTPW_UNROLL
+    for (int c = 0; c < kComponents; ++c) {
+      auto& fetched = input.component[c];
+      visit_bits<K>([&]<typename B>(B) { fetched.template spread<sizeof(B)>(input.form); });
+      const auto read = [&]<typename S>(Type<S>) {
+        FASTPW_UNROLL
+        for (int j = 0; j < kRun; ++j) {
+          const S stored = bit_cast<S>(fetched.template get<sizeof(S)>(j));
+          component_of(values[j], c) = widen(convert<T>(stored));
+        }
+      };
+      if constexpr (!Converting) {
+        read(Type<T>{});
+      } else if constexpr (kIsFloating<T>) {
+        visit_number(operands_[K].dtype, read);
+      } else {
+        visit_integer(operands_[K].dtype, read);
+      }
+    }
+    return values;
+  }
+
+  template <int K>
+  FASTPW_HD void store(const Run& run, const Array<Value, kRun>& values) const {
+    const Operand& operand = operands_[K];
+    if (F::kOutputs > 1 && !operand.data) return;
+    const Form form = form_of<K>(run, bytes_of<K>());
+    Array<uint32_t, kRun> at;
+    if (form == Form::kSpread) at = offsets<K>(run);
+    const auto write = [&]<typename S>(Type<S>) {
+      S* data = static_cast<S*>(operand.data);
+      const auto rounded = [&](int j, int c) {
+        return convert<S>(convert<T>(component_of(values[j], c)));
+      };
+      FASTPW_UNROLL
+      for (int c = 0; c < kComponents; ++c) {
+        Pack<S, kRun> pack;
+        if (kComponents > 1 && form == Form::kPacked) {
+          FASTPW_UNROLL
+          for (int j = 0; j < kRun; ++j) {
+            pack[j] = rounded(((c * kRun) + j) / kComponents, ((c * kRun) + j) % kComponents);
+          }
+          store_pack(data + run.offset[K] + (c * kRun), pack);
+          continue;
+        }
+        S* plane = data + (c * operand.component_stride);
+        if (form == Form::kSpread) {
+          FASTPW_UNROLL
+          for (int j = 0; j < kRun; ++j) {
+            if (j < run.length) plane[at[j]] = rounded(j, c);
+          }
+        } else {
+          FASTPW_UNROLL
+          for (int j = 0; j < kRun; ++j) pack[j] = rounded(j, c);
+          store_pack(plane + run.offset[K], pack);
+        }
+      }
+    };
+    if constexpr (!Converting) {
+      write(Type<T>{});
+    } else if constexpr (kIsFloating<T>) {
+      visit_floating(operand.dtype, write);
+    } else {
+      visit_number(operand.dtype, write);
+    }
+  }
+
+  FASTPW_HD void compute(const Run& run, Input (&inputs)[F::kInputs]) const {
+    Array<Value, kRun> values[F::kInputs];
+    static_for<F::kInputs>([&](auto i) { values[i] = unpack<F::kOutputs + i>(inputs[i]); });
+    Array<Value, kRun> outputs[F::kOutputs];
+    FASTPW_UNROLL
+    for (int j = 0; j < kRun; ++j) {
+      Array<Value, F::kInputs> item;
+      FASTPW_UNROLL
+      for (int i = 0; i < F::kInputs; ++i) item[i] = values[i][j];
+      const auto results = apply(functor_, item);
+      FASTPW_UNROLL
+      for (int k = 0; k < F::kOutputs; ++k) outputs[k][j] = results[k];
+    }
+    static_for<F::kOutputs>([&](auto k) { store<k>(run, outputs[k]); });
+  }
+
+  F functor_;
+  Indexer<F::kOperands> indexer_;
+  Operand operands_[F::kOperands];
+  int bytes_[F::kOperands];
+  uint32_t count_;
+  uint32_t rows_;
+  uint32_t lead_;
+  uint32_t linear_;
+  Divisor tiles_across_;
+  int tile_row_bits_;
+  Walk walk_;
+};
+
+}  // namespace fastpw::pointwise

@@ -1,0 +1,213 @@
+// Scatter by atomics, for narrow rows and small problems.
+//
+// Atomics on one address queue up in L2. Two things keep hot rows from doing that: a warp first
+// adds up its own duplicates, and a table in shared memory collects the sums of whichever addresses
+// claim its slots first, which the hot ones tend to do. A small output fits the table whole.
+#include "kernels/common/indexer.h"
+#include "kernels/scatter/arithmetic.cuh"
+#include "kernels/scatter/ops.h"
+
+namespace fastpw::scatter {
+namespace {
+
+constexpr uint32_t kFreeSlot = 0xFFFFFFFF;
+constexpr uint32_t kAllLanes = 0xFFFFFFFF;
+// Looking for duplicates is slow when there are none, so wait until this many neighbours agree.
+constexpr int kMergeMinPairs = 3;
+
+// Half values are summed in float32 scratch.
+template <typename T>
+using Target = std::conditional_t<kIsHalf<T>, float, T>;
+
+struct AtomicArgs {
+  void* out;
+  const void* source;
+  Index index;
+  Indexer<3, int64_t> items;
+  int64_t first_row;
+  int64_t rows;
+  int64_t row_stride;
+  Constant alpha;
+  uint32_t count;
+  uint32_t period;
+  uint32_t chunk;
+  Divisor splits;
+  Divisor keys;  // Slots per copy of the table.
+  uint32_t slots;
+  uint32_t copies;
+  uint32_t row_items;
+};
+
+// Leaves the total of each key with the first lane that has it, and says which lanes those are.
+template <typename Sum, int Width>
+__device__ bool merge_duplicates(uint32_t key, Array<Sum, Width>& sums) {
+  const uint32_t lane = threadIdx.x % kWarpSize;
+  const uint32_t peers = __match_any_sync(kAllLanes, key);
+  // Pointer jumping along each list of peers. The last one points at -1.
+  int next = __ffs(peers & (0xFFFFFFFE << lane)) - 1;
+  while (__any_sync(kAllLanes, next >= 0)) {
+    FASTPW_UNROLL
+    for (int j = 0; j < Width; ++j) {
+      const Sum other = __shfl_sync(kAllLanes, sums[j], next);
+      if (next >= 0) sums[j] += other;
+    }
+    const int after = __shfl_sync(kAllLanes, next, next);
+    if (next >= 0) next = after;
+  }
+  return __ffs(peers) - 1 == lane;
+}
+
+// A key is a pack's offset in the output. Lanes spread over the copies, so that a tiny output does
+// not crowd them onto the same slots.
+template <typename Sum, int Width>
+class Table {
+ public:
+  __device__ Table(const AtomicArgs& args, Sum* memory)
+      : args_(args),
+        sums_(memory),
+        keys_(reinterpret_cast<uint32_t*>(memory + args.slots * Width)) {
+    for (uint32_t i = threadIdx.x; i < args.slots; i += blockDim.x) {
+      keys_[i] = kFreeSlot;
+      FASTPW_UNROLL
+      for (int j = 0; j < Width; ++j) sums_[j * args.slots + i] = empty_sum<Sum>();
+    }
+    __syncthreads();
+  }
+
+  __device__ bool try_add(uint32_t key, const Array<Sum, Width>& sums) {
+    const uint32_t place = args_.keys.modulo(key);
+    // A claimed slot never changes hands, so a stale read only costs a compare-and-swap.
+    uint32_t owner = cuda::atomic_ref<uint32_t, cuda::thread_scope_block>(keys_[place])
+                         .load(cuda::memory_order_relaxed);
+    if (owner == kFreeSlot) owner = atomicCAS(&keys_[place], kFreeSlot, key);
+    if (owner != key && owner != kFreeSlot) return false;
+    const uint32_t slot = place * args_.copies + (threadIdx.x & (args_.copies - 1));
+    FASTPW_UNROLL
+    for (int j = 0; j < Width; ++j) atomic_add(&sums_[j * args_.slots + slot], sums[j]);
+    return true;
+  }
+
+  template <typename Out>
+  __device__ void flush(Out* out) const {
+    __syncthreads();
+    for (uint32_t place = threadIdx.x; place < args_.keys.value(); place += blockDim.x) {
+      if (keys_[place] == kFreeSlot) continue;
+      Array<Sum, Width> sums;
+      FASTPW_UNROLL
+      for (int j = 0; j < Width; ++j) {
+        const Sum* copies = sums_ + j * args_.slots + place * args_.copies;
+        sums[j] = empty_sum<Sum>();
+        // Starting at different copies keeps the lanes on different banks.
+        for (uint32_t c = 0; c < args_.copies; ++c)
+          sums[j] += copies[(c + place) & (args_.copies - 1)];
+      }
+      atomic_add(out + int64_t{keys_[place]} * Width, rounded<Out>(sums));
+    }
+  }
+
+ private:
+  const AtomicArgs& args_;
+  Sum* sums_;
+  uint32_t* keys_;
+};
+
+template <typename T, int Width, int Items>
+__global__ void __launch_bounds__(1024) atomic_kernel(const __grid_constant__ AtomicArgs args) {
+  using Sum = Wide<T>;
+  extern __shared__ uint64_t memory[];
+  Table<Sum, Width> table(args, reinterpret_cast<Sum*>(memory));
+  auto* out = static_cast<Target<T>*>(args.out);
+  const Sum alpha = widen(args.alpha.as<T>());
+
+  const uint32_t period = args.splits.divide(blockIdx.x);
+  const uint32_t begin = period * args.period + args.splits.modulo(blockIdx.x) * args.chunk;
+  const uint32_t end = lesser(lesser(begin + args.chunk, (period + 1) * args.period), args.count);
+  for (uint32_t first = begin; first < end; first += blockDim.x * Items) {
+    Array<uint32_t, Items> items;
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i)
+      items[i] = lesser(first + i * blockDim.x + threadIdx.x, end - 1);
+    const auto offsets = args.items.offsets(items);
+    int64_t rows[Items];
+    Pack<T, Width> packs[Items];
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i) {
+      rows[i] = args.index.load(offsets[i][kPosition]);
+      packs[i] = load_once<Width>(static_cast<const T*>(args.source) + offsets[i][kSource]);
+    }
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i) {
+      const int64_t row = args.index.checked(rows[i]) - args.first_row;
+      const int64_t offset = row * args.row_stride + offsets[i][kOut];
+      bool live = first + i * blockDim.x + threadIdx.x < end && uint64_t(row) < uint64_t(args.rows);
+      Array<Sum, Width> sums;
+      FASTPW_UNROLL
+      for (int j = 0; j < Width; ++j) sums[j] = alpha * widen(packs[i][j]);
+      if (args.slots != 0) {
+        const uint32_t key = live ? static_cast<uint64_t>(offset) / Width : kFreeSlot;
+        if (args.row_items < kWarpSize / 2 && args.copies < kWarpSize) {
+          const uint32_t next = __shfl_sync(kAllLanes, key, threadIdx.x + args.row_items);
+          if (__popc(__ballot_sync(kAllLanes, next == key)) >= kMergeMinPairs * args.row_items) {
+            live &= merge_duplicates(key, sums);
+          }
+        }
+        live = live && !table.try_add(key, sums);
+      }
+      if (live) atomic_add(out + offset, rounded<Target<T>>(sums));
+    }
+  }
+  if (args.slots != 0) table.flush(out);
+}
+
+template <typename T, int Width>
+void launch(const Problem& problem, const FlatItems& whole, const Device& device) {
+  for_each_piece(whole.layout, 0, [&](const Layout<3>& layout, const Offsets<3>& origin) {
+    const AtomicPlan plan = plan_atomic(problem, {Width, layout, whole.entry_dim}, device);
+    const AtomicArgs args{
+        .out = static_cast<Target<T>*>(problem.out) + origin[kOut],
+        .source = static_cast<const T*>(problem.source) + origin[kSource],
+        .index = problem.index.from(origin[kPosition]),
+        .items = Indexer<3, int64_t>(layout),
+        .first_row = problem.first_row,
+        .rows = problem.rows,
+        .row_stride = problem.row_stride[kOut],
+        .alpha = problem.alpha,
+        .count = static_cast<uint32_t>(layout.count()),
+        .period = plan.period,
+        .chunk = round_up(ceil_div(plan.period, plan.splits), kWarpSize),
+        .splits = Divisor(plan.splits),
+        .keys = Divisor(greater(plan.slots / plan.copies, 1U)),
+        .slots = plan.slots,
+        .copies = plan.copies,
+        .row_items = plan.row_items,
+    };
+    const auto kernel = args.chunk <= static_cast<uint32_t>(plan.threads)
+                            ? atomic_kernel<T, Width, 1>
+                            : atomic_kernel<T, Width, kAtomicItems>;
+    const int shared_bytes = plan.slots * (sizeof(uint32_t) + Width * sizeof(Wide<T>));
+    allow_shared_bytes(kernel, shared_bytes, device);
+    kernel<<<plan.blocks, plan.threads, shared_bytes, device.stream>>>(args);
+  });
+}
+
+void add(const Problem& problem, const Device& device) {
+  const FlatItems items = flatten_scatter(problem);
+  visit_summand(problem.dtype, [&]<typename T>(Type<T>) {
+    if constexpr (std::is_same_v<Wide<T>, float>) {
+      if (items.width == 4) return launch<T, 4>(problem, items, device);
+    }
+    launch<T, 1>(problem, items, device);
+  });
+}
+
+}  // namespace
+
+void scatter_atomic(const Problem& problem, void* workspace, const Device& device) {
+  if (!is_half(problem.dtype)) return add(problem, device);
+  const Problem redirected = redirect(problem, workspace);
+  open_scratch(redirected, device);
+  add(redirected, device);
+  close_scratch(redirected, problem, device);
+}
+
+}  // namespace fastpw::scatter

@@ -1,0 +1,28 @@
+// The scatter kernels.
+#pragma once
+
+#include "kernels/scatter/plan.h"
+
+namespace fastpw::scatter {
+
+// `problem` is one that for_each_part() gave, and `workspace` has the size that `plan` asks for.
+void scatter_atomic(const Problem& problem, void* workspace, const Device& device);
+void scatter_local(const Problem& problem, const Device& device);
+void scatter_sorted(const Problem& problem, void* workspace, const Device& device);
+
+// `scratch` is `problem` after redirect(). Closing adds its sums to the real output.
+void open_scratch(const Problem& scratch, const Device& device);
+void close_scratch(const Problem& scratch, const Problem& problem, const Device& device);
+
+// Lists the entries of `problem` by row, and by position within a row.
+void sort_entries(const Problem& problem, Entry* sorted, void* scratch, const Device& device);
+
+// Writes zeros to the rows that no entry names and, if `counts` is given, counts each row's
+// entries.
+void clear_empty_rows(const Problem& problem, const Entry* sorted, uint32_t* counts,
+                      const Device& device);
+
+// The opposite of a scatter: out[entry] = source[index[entry]], where `source` has `rows` rows.
+void gather_rows(const Problem& problem, const Device& device);
+
+}  // namespace fastpw::scatter

@@ -1,0 +1,134 @@
+// The choice of kernel for a scatter, its launch shapes and its workspace.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/scatter/problem.h"
+
+namespace fastpw::scatter {
+
+enum class Kernel : uint8_t {
+  kAtomic,  // Atomics behind a table in shared memory. Half sums go to float32 scratch.
+  kLocal,   // Blocks group parts of a short index, sum in float32 and finish with half atomics.
+  kSorted,  // Sorts the index, then sums runs of equal rows.
+};
+
+inline constexpr int kSumThreads = 256;
+inline constexpr int kMaxTile = 1024;
+inline constexpr int kSortThreads = 512;
+inline constexpr int kSortTile = kSortThreads * 8;
+inline constexpr int kDigitBits = 9;
+inline constexpr int kSortBlocksPerMultiprocessor = 2;
+// kLocal rounds twice per range, and no element may be rounded more than 32 times.
+inline constexpr int kMaxRanges = 16;
+inline constexpr int kMaxRange = 4096;
+
+// How the threads of a block divide into groups that each sum a slab of columns.
+struct Slabs {
+  int width = 1;  // Elements in a pack. A lane takes one pack of 16 bytes, or four smaller ones.
+  uint32_t packs = 0;
+  uint32_t lanes = 1;
+  uint32_t groups = 1;
+  uint32_t count = 1;
+};
+
+constexpr int packs_per_lane(int pack_bytes) {
+  return pack_bytes == kVectorBytes ? 1 : (pack_bytes == 8 ? 2 : 4);
+}
+
+struct SortPlan {
+  int passes = 1;
+  int digit_bits = 1;
+  uint32_t blocks = 1;
+  uint32_t per_block = 0;
+  int64_t scratch_bytes = 0;
+};
+
+struct SumPlan {
+  Slabs slabs;
+  uint32_t tile = 0;  // Entries per block.
+  uint32_t tiles = 0;
+  bool slabs_first = true;  // Whether neighbouring blocks share a tile, or else a slab.
+  int64_t carry_bytes = 0;
+};
+
+struct LocalPlan {
+  Slabs slabs;
+  uint32_t range = 0;  // Entries that a block looks at.
+  uint32_t ranges = 1;
+  uint32_t classes = 1;  // Blocks that share a range, each taking some of its rows.
+};
+
+// Operand kWeight of a flat layout is the offset into the index.
+inline constexpr int kPosition = kWeight;
+
+// Every pack of a gather or scatter as one item of a layout. The indexed side has stride 0 along
+// the entries.
+struct FlatItems {
+  int width = 1;
+  Layout<3> layout;
+  int entry_dim = 0;
+};
+
+inline constexpr int kAtomicItems = 4;  // That a thread loads at once.
+
+struct AtomicPlan {
+  int threads = 256;
+  uint32_t blocks = 0;
+  uint32_t period = 0;  // Items that `splits` blocks share.
+  uint32_t splits = 1;
+  uint32_t slots = 0;  // 0: no table.
+  uint32_t copies = 1;
+  uint32_t row_items = 1;  // Items from one entry to the same column of the next.
+};
+
+struct Plan {
+  Kernel kernel = Kernel::kAtomic;
+  int64_t workspace_bytes = 0;
+};
+
+inline int64_t aligned_bytes(int64_t bytes) {
+  return round_up(bytes, 256);
+}
+
+Plan choose(const Problem& problem, const Device& device);
+const char* name_of(Kernel kernel);
+
+SortPlan plan_sort(int64_t entries, uint32_t largest_row, const Device& device);
+SumPlan plan_sum(const Problem& problem, const Device& device);
+LocalPlan plan_local(const Problem& problem, const Device& device);
+FlatItems flatten_scatter(const Problem& problem);
+FlatItems flatten_gather(const Problem& problem, const Device& device);
+AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Device& device);
+
+// `problem` with `out` replaced by compact float32 scratch.
+Problem redirect(const Problem& problem, void* scratch);
+
+// `columns` counted in packs of `width` elements.
+Layout<3> in_packs(Layout<3> columns, int width);
+
+// Cuts `problem` so that entries, rows and column offsets each fit 32 bits.
+template <typename Visit>
+void for_each_part(const Problem& problem, Visit&& visit) {
+  for_each_piece(problem.columns, 3, [&](const Layout<3>& columns, const Offsets<3>& origin) {
+    for (int64_t row = 0; row < problem.rows; row += kLaunchCount) {
+      for (int64_t entry = 0; entry == 0 || entry < problem.entries; entry += kLaunchCount) {
+        Problem part = problem;
+        part.columns = columns;
+        part.first_row = row;
+        part.rows = lesser(problem.rows - row, kLaunchCount);
+        part.entries = lesser(problem.entries - entry, kLaunchCount);
+        part.index = problem.index.from(entry * problem.index.stride);
+        const auto offset = [&](int k, int64_t n) {
+          return origin[k] + (n * problem.row_stride[k]);
+        };
+        part.out = advance(problem.out, offset(kOut, row), problem.dtype);
+        part.source = advance(problem.source, offset(kSource, entry), problem.dtype);
+        part.weight = advance(problem.weight, offset(kWeight, entry), problem.dtype);
+        visit(part);
+      }
+    }
+  });
+}
+
+}  // namespace fastpw::scatter

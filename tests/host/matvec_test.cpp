@@ -1,0 +1,151 @@
+// Checks that each plan names exactly the products of its problem, and aligns its vectors.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <set>
+#include <string>
+
+#include "kernels/matvec/plan.h"
+#include "support.h"
+
+namespace fastpw::matvec {
+namespace {
+
+using Products = std::vector<std::array<int64_t, 3>>;  // Offsets in out, a and b.
+
+void add_sum(Products& products, const Offsets<kOperands>& at, const Layout<2>& summed) {
+  for (int64_t k = 0; k < summed.count(); ++k) {
+    const auto step = naive_offsets(summed, k);
+    products.push_back({at[kOut], at[kA] + step[kA], at[kB] + step[kB]});
+  }
+}
+
+Products products_of(const Layout<kOperands>& outputs, const Layout<2>& summed) {
+  Products products;
+  for (int64_t i = 0; i < outputs.count(); ++i)
+    add_sum(products, naive_offsets(outputs, i), summed);
+  return products;
+}
+
+Products products_of(const Problem& problem, const Direct& plan) {
+  const StepShape shape = shape_of(plan.step, size_of(problem.dtype));
+  const bool by_column = plan.step == Step::kColumn || plan.step == Step::kColumnPair;
+  EXPECT_LE(plan.lanes.slots * plan.lanes.sum, kThreads);
+  Products products;
+  for (int64_t slot = 0; slot < plan.slots.count(); ++slot) {
+    const auto at = naive_offsets(plan.slots, slot);
+    for (int64_t r = 0; r < shape.rows && at[kRow] + r < plan.row.size; ++r) {
+      for (int64_t s = 0; s < plan.steps.count() * shape.depth; ++s) {
+        const auto step = naive_offsets(plan.steps, s / shape.depth);
+        const int64_t j = s % shape.depth;
+        const int64_t a = at[kA] + step[kA] + (r * (by_column ? 1 : plan.row.stride[kA])) + j;
+        const int64_t b =
+            at[kB] + step[kB] +
+            (plan.step == Step::kColumnPair ? r : j * (plan.b_vectors ? 1 : plan.b_stride));
+        if (by_column ? r == 0 : j == 0) {
+          EXPECT_EQ(a % (by_column ? shape.rows : shape.depth), 0);
+        }
+        products.push_back(
+            {at[kOut] + (r * plan.row.stride[kOut]), plan.swapped ? b : a, plan.swapped ? a : b});
+      }
+    }
+  }
+  return products;
+}
+
+Products products_of(const Problem& problem, const Staged& plan) {
+  EXPECT_LE(plan.shared_bytes[kA] + plan.shared_bytes[kB], 48 << 10);
+  Layout<kOperands> outputs = plan.inner;
+  outputs.append({plan.items, plan.tiled.stride});
+  for (const int f : {kA, kB}) {
+    const int64_t reach = outputs.span(f) + problem.summed.span(f) - 1;
+    EXPECT_LE((reach * size_of(problem.dtype)) + kVectorBytes, plan.shared_bytes.at(f));
+  }
+  outputs = plan.inner;
+  outputs.append(plan.tiled);
+  for (const auto& dim : plan.outer.dims()) outputs.append(dim);
+  return products_of(outputs, problem.summed);
+}
+
+Products products_of(const Problem& /*problem*/, const Gemm& plan) {
+  Dim<kOperands> m{plan.m, {}};
+  Dim<kOperands> n{plan.n, {}};
+  Dim<2> k{plan.k, {}};
+  m.stride[kOut] = 1;
+  n.stride[kOut] = plan.out_leading;
+  m.stride.at(plan.left.factor) = plan.left.transposed ? plan.left.leading : 1;
+  k.stride.at(plan.left.factor) = plan.left.transposed ? 1 : plan.left.leading;
+  k.stride.at(plan.right.factor) = plan.right.transposed ? plan.right.leading : 1;
+  n.stride.at(plan.right.factor) = plan.right.transposed ? 1 : plan.right.leading;
+  Layout<kOperands> outputs = plan.batches;
+  outputs.append(m);
+  outputs.append(n);
+  return products_of(outputs, layout_of<2>({k}));
+}
+
+// The first `summed` of `sizes` are summed over. The output is contiguous.
+Problem problem_of(DType dtype, const std::vector<int64_t>& sizes, size_t summed,
+                   const std::vector<int64_t>& a, const std::vector<int64_t>& b) {
+  Problem problem{.dtype = dtype, .out = aligned_address()};
+  problem.factors[kA].data = problem.factors[kB].data = aligned_address();
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (d < summed) {
+      problem.summed.append({sizes[d], {a[d], b[d]}});
+    } else {
+      problem.outputs.append({sizes[d], {a[d], b[d], problem.outputs.count()}});
+    }
+  }
+  problem.outputs.coalesce();
+  problem.summed.coalesce();
+  return problem;
+}
+
+std::string check(const Problem& problem) {
+  const Plan plan = choose(problem, kH100);
+  Products planned = std::visit([&](const auto& kind) { return products_of(problem, kind); }, plan);
+  Products wanted = products_of(problem.outputs, problem.summed);
+  std::ranges::sort(planned);
+  std::ranges::sort(wanted);
+  EXPECT_TRUE(planned == wanted) << name_of(plan);
+  return name_of(plan);
+}
+
+TEST(MatvecPlans, NameEachProductOnceOnRandomLayouts) {
+  std::set<std::string> kernels;
+  for (int seed = 0; seed < 1500; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    std::vector<int64_t> sizes(2 + random.below(3));
+    for (auto& size : sizes)
+      size = sizes.size() == 2 ? random.pick({1, 3, 8, 64, 136}) : random.pick({1, 2, 3, 5, 8, 16});
+    const auto dtype = static_cast<DType>(6 + random.below(4));
+    const auto a = random.strides(sizes, true);
+    kernels.insert(
+        check(problem_of(dtype, sizes, random.below(3), a, random.strides(sizes, true))));
+  }
+  EXPECT_EQ(kernels.size(), 3);
+}
+
+TEST(MatvecPlans, ShareAColumnMajorMatrixAmongVectors) {
+  EXPECT_EQ(check(problem_of(DType::kF32, {8, 520, 2}, 1, {520, 1, 0}, {1, 0, 8})),
+            "matvec.columns");
+}
+
+TEST(MatvecPlans, HandGemmsToCublasInEitherLayout) {
+  EXPECT_EQ(check(problem_of(DType::kBF16, {128, 512, 64}, 1, {1, 128, 0}, {64, 0, 1})),
+            "matvec.cublas");
+  EXPECT_EQ(check(problem_of(DType::kBF16, {128, 512, 64}, 1, {512, 1, 0}, {1, 0, 128})),
+            "matvec.cublas");
+}
+
+TEST(MatvecChoice, FollowsShape) {
+  const auto plan_for = [](int64_t batch, int64_t m, int64_t k) {
+    return choose(problem_of(DType::kF32, {k, m, batch}, 1, {1, k, m * k}, {1, 0, k}), kH100);
+  };
+  EXPECT_STREQ(name_of(plan_for(1 << 22, 3, 3)), "matvec.staged");
+  EXPECT_EQ(std::get<Direct>(plan_for(1, 16384, 16384)).workspace_bytes, 0);
+  EXPECT_GT(std::get<Direct>(plan_for(1, 16, 1 << 22)).splits, 1);
+}
+
+}  // namespace
+}  // namespace fastpw::matvec

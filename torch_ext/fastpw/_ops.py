@@ -1,0 +1,122 @@
+"""Typed wrappers of `torch.ops.fastpw`."""
+
+# mypy: disable-error-code="no-any-return"
+
+from torch import Tensor
+
+from fastpw._index_plan import IndexPlan, unpack
+from fastpw._library import ops
+
+
+def pow(input: Tensor | complex, exponent: Tensor | complex, *, out: Tensor | None = None) -> Tensor:
+    """`torch.pow`: `input ** exponent`, where either side may be a number."""
+    if out is None:
+        return ops.pow(input, exponent)
+    return ops.pow(input, exponent, out=out)
+
+
+def remainder(input: Tensor | float, other: Tensor | float, *, out: Tensor | None = None) -> Tensor:
+    """`torch.remainder`: `input % other`, with the sign of `other`. Either side may be a number.
+
+    Unlike stock on CUDA, it raises when integers are divided by the number 0.
+    """
+    if out is None:
+        return ops.remainder(input, other)
+    return ops.remainder(input, other, out=out)
+
+
+def cross(input: Tensor, other: Tensor, dim: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """`torch.linalg.cross`: the cross products of the 3-vectors along `dim`, broadcast."""
+    if out is None:
+        return ops.cross.default(input, other, dim)
+    return ops.cross.out(input, other, dim, out=out)
+
+
+def unit_cross(a: Tensor, b: Tensor, dim: int = -1, eps: float = 1e-12) -> Tensor:
+    """`normalize(cross(a, b, dim), dim=dim, eps=eps)` in one pass."""
+    return ops.unit_cross.default(a, b, dim, eps)
+
+
+def index_add(
+    input: Tensor,
+    dim: int,
+    index: Tensor | IndexPlan,
+    source: Tensor,
+    *,
+    alpha: complex = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.index_add`: a copy of `input` with `alpha * source[i]` added at `index[i]` of `dim`.
+
+    Half sums do not stall, however many entries name one row.
+    """
+    index, plan = unpack("index_add", index, input, dim)
+    if out is None:
+        return ops.index_add.default(input, dim, index, source, alpha=alpha, plan=plan)
+    return ops.index_add.out(input, dim, index, source, alpha=alpha, plan=plan, out=out)
+
+
+def index_add_(
+    input: Tensor, dim: int, index: Tensor | IndexPlan, source: Tensor, *, alpha: complex = 1
+) -> Tensor:
+    """`index_add` in place. Returns `input`."""
+    if isinstance(index, Tensor) and type(alpha) is int and alpha == 1:
+        # Parsing two keywords would show in the time of a small call.
+        return ops.index_add_.default(input, dim, index, source)
+    index, plan = unpack("index_add_", index, input, dim)
+    return ops.index_add_.default(input, dim, index, source, alpha=alpha, plan=plan)
+
+
+def index_sum(
+    source: Tensor,
+    dim: int,
+    index: Tensor | IndexPlan,
+    size: int,
+    *,
+    gather: Tensor | IndexPlan | None = None,
+    weight: Tensor | None = None,
+    mean: bool = False,
+) -> Tensor:
+    """`zeros.index_add_(dim, index, source.index_select(dim, gather) * weight)` in one pass.
+
+    The result has `size` entries at `dim`, and rows that no entry names are 0. `weight` broadcasts
+    against the gathered rows: for `[nodes, features]`, one weight an entry has shape `[entries, 1]`.
+    `mean` divides each row by its number of entries. Half is summed in float32, and the result has
+    the same bits on every run.
+    """
+    index, plan = unpack("index_sum", index, source, dim, size)
+    gather_plan = None
+    if gather is not None:
+        gather, gather_plan = unpack("index_sum", gather, source, dim)
+    return ops.index_sum.default(
+        source, dim, index, size,
+        gather=gather, weight=weight, mean=mean, plan=plan, gather_plan=gather_plan,
+    )
+
+
+def matvec(
+    mat: Tensor, vec: Tensor, *, bias: Tensor | None = None, index: Tensor | None = None
+) -> Tensor:
+    """`(mat @ vec[..., None])[..., 0] + bias`: `[..., M, K]` times `[..., K]` gives `[..., M]`.
+
+    Batch dimensions broadcast, and no input is copied, whatever its strides. With `index`, the
+    matrices are `mat[index]`.
+    """
+    if bias is None and index is None:
+        return ops.matvec.default(mat, vec)
+    return ops.matvec.default(mat, vec, bias=bias, index=index)
+
+
+def addmv(
+    input: Tensor,
+    mat: Tensor,
+    vec: Tensor,
+    *,
+    beta: complex = 1,
+    alpha: complex = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.addmv`: `beta * input + alpha * (mat @ vec)`. A term scaled by 0 is not read."""
+    if out is None:
+        return ops.addmv.default(input, mat, vec, beta=beta, alpha=alpha)
+    return ops.addmv.out(input, mat, vec, beta=beta, alpha=alpha, out=out)

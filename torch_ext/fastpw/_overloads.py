@@ -1,0 +1,34 @@
+"""Lets `torch.ops.fastpw.pow(x, 2)` find its overload in one step.
+
+torch tries an op's overloads in turn, and each miss is a C++ exception that costs more than a whole
+small call.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverloadPacket
+
+
+class _DirectPacket(OpOverloadPacket[..., Any]):
+    # By whether the first two arguments are tensors, and whether there is an `out`.
+    overload_for: dict[tuple[bool, bool, bool], Callable[..., Any]]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) < 2:
+            return self._op(*args, **kwargs)
+        key = (isinstance(args[0], Tensor), isinstance(args[1], Tensor), "out" in kwargs)
+        return self.overload_for.get(key, self._op)(*args, **kwargs)
+
+
+def resolve_directly(packet: OpOverloadPacket[..., Any]) -> None:
+    packet.__class__ = _DirectPacket
+    assert isinstance(packet, _DirectPacket)
+    packet.overload_for = {}
+    for name in packet.overloads():
+        overload = getattr(packet, name)
+        arguments = overload._schema.arguments
+        first, second = (isinstance(a.type, torch.TensorType) for a in arguments[:2])
+        packet.overload_for[first, second, arguments[-1].name == "out"] = overload._op
