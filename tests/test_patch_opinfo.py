@@ -1,0 +1,105 @@
+"""PyTorch's own samples and error inputs give the same outcome with and without the patch."""
+
+import pytest
+import torch
+from checks import assert_steps, steps_from_stock
+from support import GPU, bf16, each, f32, i64
+from test_patch_errors import error_of
+from test_patch_spellings import assert_as_stock, patched, taken
+
+pytestmark = pytest.mark.gpu
+
+# Few groups, since each may be the first in its process to import the samples, which is slow.
+GROUPS = {
+    "pointwise": {
+        "pow": ["pow", "__rpow__"],
+        "remainder": ["remainder", "__rmod__"],
+        "cross": ["cross", "linalg.cross"],
+    },
+    "indexing": {
+        "index_add": ["index_add", "scatter_add", "index_put"],
+        "index_select": ["index_select", "gather", "__getitem__"],
+    },
+    "products": {"matvec": ["mv", "addmv", "mm", "bmm", "baddbmm", "matmul", "__rmatmul__"]},
+}
+
+
+@pytest.fixture(scope="module")
+def op_db():
+    pytest.importorskip("expecttest")
+    # The import forbids setting torch.backends flags, which other tests do. This undoes that.
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_methods_invocations import op_db
+    return {op.name: op for op in op_db if not op.variant_test_name}
+
+
+def exact(value):
+    """Whole numbers and scales in quarters, so that a sum does not depend on its order."""
+    if torch.is_tensor(value) and value.is_floating_point():
+        return value.detach().round_()
+    return round(value * 4) / 4 if isinstance(value, float) else value
+
+
+def outcomes(op, sample, dtype):
+    """The results of each variant of the op, and in float32 the gradients."""
+    first, args, kwargs = sample.input, sample.args, sample.kwargs
+    result = op(first, *args, **kwargs)
+    found = {"function": result}
+    if op.inplace_variant and not sample.broadcasts_input:
+        found["in place"] = op.inplace_variant(first.clone(), *args, **kwargs)
+    if op.supports_out:
+        found["out"] = op(first, *args, **kwargs, out=torch.full_like(result, 99))
+        found["resized out"] = op(first, *args, **kwargs, out=result.new_empty(0))
+    if dtype == f32:
+        inputs = [
+            x.detach().requires_grad_() if torch.is_tensor(x) and x.is_floating_point() else x
+            for x in (first, *args)
+        ]
+        leaves = [x for x in inputs if torch.is_tensor(x) and x.requires_grad]
+        gradients = torch.autograd.grad(op(*inputs, **kwargs).sum(), leaves)
+        found |= {f"gradient {i}": gradient for i, gradient in enumerate(gradients)}
+    return found
+
+
+def check_sample(op, family, sample, dtype):
+    stock = outcomes(op, sample, dtype)
+    with patched():
+        ours = outcomes(op, sample, dtype)
+    for variant, expected in stock.items():
+        note = f"{variant} of {op.name} in {dtype} on {sample.summary()}"
+        gradient = variant.startswith("gradient")
+        if family in ("pow", "remainder") and not gradient:
+            assert_steps(ours[variant], expected, steps_from_stock(family, dtype), note)
+            assert ours[variant].is_contiguous() == expected.is_contiguous(), note
+        else:
+            assert_as_stock(ours[variant], expected, family, note, strides=not gradient)
+    return family in taken()
+
+
+def check_op(op, family):
+    """Returns how many samples we took."""
+    count = 0
+    # The samples of __rmod__ hold divisors of 0, whose integer result is unspecified.
+    for dtype in [f32, bf16] if family == "matvec" or op.name == "__rmod__" else [f32, bf16, i64]:
+        for sample in op.sample_inputs(GPU, dtype):
+            if family not in ("pow", "remainder"):
+                sample.input, sample.args = exact(sample.input), tuple(map(exact, sample.args))
+                sample.kwargs = {name: exact(value) for name, value in sample.kwargs.items()}
+            count += check_sample(op, family, sample, dtype)
+            if dtype == f32:
+                count += check_sample(op, family, sample.noncontiguous(), dtype)
+    for bad in op.error_inputs(GPU) if op.error_inputs_func else []:
+        sample = bad.sample_input
+        stock = error_of(op, sample.input, *sample.args, **sample.kwargs)
+        with patched():
+            ours = error_of(op, sample.input, *sample.args, **sample.kwargs)
+        assert ours == stock, f"{op.name} on {sample.summary()}"
+    return count
+
+
+@pytest.mark.filterwarnings("ignore:Using torch.cross without")
+@each("group", GROUPS)
+def test_samples_and_error_inputs(group, op_db):
+    for family, names in group.items():
+        counts = {name: check_op(op_db[name], family) for name in names}
+        assert counts[names[0]], f"no sample was taken: {counts}"
