@@ -1,0 +1,119 @@
+"""When a rewrite wins over inductor on an H100.
+
+Dynamic sizes count as they were on the call that is being compiled. Every rewrite is right at any
+size, so no choice here needs a guard.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch._inductor import config
+from torch.fx import Node
+
+from fastpw._compile.nodes import (
+    Size,
+    distinct_elements,
+    estimate,
+    is_half,
+    is_stored,
+    shape,
+    value,
+)
+
+DEVICES = {"cuda"}
+DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64}
+
+# Below this many bytes of terms, a sort's fixed cost is more than it saves over atomics.
+LARGE_BYTES = 64 << 20
+# Up to this many bytes in a row, so is its cost per entry.
+NARROW_ROW_BYTES = 64
+# Inductor's atomics queue up on an output this small. Ours meet in shared memory first.
+CROWDED_OUTPUT_BYTES = 32 << 10
+CROWDED_MIN_TERMS = 1 << 17
+CROWDED_MIN_ENTRIES_PER_ROW = 16
+# The most half roundings that a sum may take.
+MAX_HALF_ROUNDINGS = 32
+# A temporary is negligible when it is this many times smaller than the terms.
+NEGLIGIBLE_RATIO = 4
+
+# Below this many bytes of matrices, the launch is all that a product costs.
+PRODUCT_MIN_BYTES = 1 << 20
+# From these lengths of the shorter side, cuBLAS reads a batch of matrices at the speed of memory.
+CUBLAS_MIN_SIDE_HALF = 128
+CUBLAS_MIN_SIDE = 512
+# Inductor splits the sums of a column-major matrix with this few rows badly.
+FEW_ROWS = 32
+
+
+def is_ours(node: Node) -> bool:
+    tensor = value(node)
+    return (
+        tensor.device.type in DEVICES and tensor.dtype in DTYPES and tensor.layout == torch.strided
+    )
+
+
+def size_in_bytes(node: Node) -> int:
+    return estimate(*shape(node)) * value(node).itemsize
+
+
+def is_large(node: Node) -> bool:
+    return size_in_bytes(node) >= LARGE_BYTES
+
+
+def is_at_hand(node: Node, terms: Node) -> bool:
+    """Whether `node` can be given to our ops without storing much that inductor would not."""
+    return is_stored(node) or distinct_elements(node) * NEGLIGIBLE_RATIO <= estimate(*shape(terms))
+
+
+def sorting_wins(terms: Node, dim: int) -> bool:
+    """Whether to sum `terms` by grouping the index, instead of with atomics."""
+    row_bytes = estimate(*shape(terms)[dim + 1 :]) * max(value(terms).itemsize, 4)
+    return row_bytes > NARROW_ROW_BYTES and is_large(terms)
+
+
+def is_crowded(out: Node, terms: Node, dim: int) -> bool:
+    return (
+        size_in_bytes(out) <= CROWDED_OUTPUT_BYTES
+        and estimate(*shape(terms)) >= CROWDED_MIN_TERMS
+        and estimate(shape(terms)[dim]) >= CROWDED_MIN_ENTRIES_PER_ROW * estimate(shape(out)[dim])
+    )
+
+
+def can_stall(terms: Node, dim: int) -> bool:
+    """Inductor rounds a half sum after every term."""
+    entries = shape(terms)[dim]
+    return is_half(terms) and not (isinstance(entries, int) and entries <= MAX_HALF_ROUNDINGS)
+
+
+def must_be_deterministic(terms: Node) -> bool:
+    return torch.are_deterministic_algorithms_enabled() and value(terms).is_floating_point()
+
+
+def has_long_rows(node: Node) -> bool:
+    return estimate(shape(node)[-1]) * value(node).itemsize >= NARROW_ROW_BYTES
+
+
+def is_unrolled(depth: Size) -> bool:
+    """Whether inductor makes pointwise code of a sum this long, which then fuses both ways."""
+    return isinstance(depth, int) and 0 < depth < max(config.unroll_reductions_threshold, 2)
+
+
+def cublas_keeps_up(matrices: Node) -> bool:
+    """On a batch of matrices that it can read in place, each times one vector."""
+    if size_in_bytes(matrices) < PRODUCT_MIN_BYTES:
+        return True
+    side = CUBLAS_MIN_SIDE_HALF if is_half(matrices) else CUBLAS_MIN_SIDE
+    return 1 in _strides(matrices)[-2:] and min(map(estimate, shape(matrices)[-2:])) >= side
+
+
+def reduces_slowly(matrix: Node) -> bool:
+    """Whether inductor's `mv` is well short of the speed of memory on this layout."""
+    rows, depth = map(estimate, shape(matrix))
+    strides = _strides(matrix)
+    stepped = min(strides) > 1
+    interleaved = strides[0] == 1 and 1 < rows <= FEW_ROWS
+    return is_large(matrix) and depth > FEW_ROWS and (stepped or interleaved)
+
+
+def _strides(node: Node) -> Sequence[int]:
+    return [estimate(stride) for stride in value(node).stride()]
