@@ -1,0 +1,51 @@
+"""Turns a case into one that times the forward and the backward pass together."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bench.case import Args, Case, Expected
+from bench.check import widened
+from bench.floor import footprint
+from bench.inputs import Inputs, bf16, f16, f32, f64
+
+# Wide enough for a formula that rounds at each step, as stock's do.
+_TOLERANCE = {bf16: 4e-2, f16: 5e-3, f32: 1e-4, f64: 1e-11}
+
+
+def _near_float64(exact: Tensor, dtype: torch.dtype) -> Expected:
+    # Where terms cancel, the error follows the typical element and not this one.
+    typical = torch.linalg.vector_norm(exact) / exact.numel() ** 0.5
+    return Expected(exact, dtype, (exact.abs() + typical).mul_(_TOLERANCE[dtype]))
+
+
+def with_backward(
+    case: Case, *wrt: int, moved: Callable[[Args, Tensor], int] | None = None
+) -> Case:
+    """Differentiates `case` in the arguments `wrt`, from a dense random gradient.
+
+    The floor is that of two passes. Unless `moved(inputs, gradient)` gives its bytes, the second
+    reads the inputs and the gradient, and writes one gradient for each of `wrt`.
+    """
+
+    def build(g: Inputs) -> Args:
+        inputs = case.build(g)
+        result = case.stock(*inputs)
+        return (*inputs, g.normal(result.dtype, *result.shape))
+
+    def expect(both: Case, args: Args) -> list[Expected]:
+        _, *exact = both.run(case.stock, widened(args))
+        grads = [_near_float64(grad, args[i].dtype) for i, grad in zip(wrt, exact, strict=True)]
+        return case.expect(case, args[:-1]) + grads
+
+    def both_passes(args: Args, result: Tensor) -> int:
+        inputs = args[:-1]
+        if moved:
+            second = moved(inputs, args[-1])
+        else:
+            second = sum(map(footprint, args)) + sum(inputs[i].nbytes for i in wrt)
+        return case.moved(inputs, result) + second
+
+    return replace(case, build=build, expect=expect, moved=both_passes, wrt=wrt)

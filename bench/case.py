@@ -1,0 +1,72 @@
+"""One row of the benchmark: its inputs, its two spellings, its right answer and its floor."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+import fastpw  # noqa: F401  (registers torch.ops.fastpw)
+from bench.floor import read_once_write_once
+from bench.inputs import Inputs
+
+OPS = torch.ops.fastpw
+
+Args = tuple[Tensor, ...]
+Build = Callable[[Inputs], Args]
+Fn = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What one result has to be."""
+
+    value: Tensor
+    dtype: torch.dtype
+    bound: Tensor | None = None  # on each element's error; None asks for the same bits
+    norm_bound: float | None = None  # on the norm of the error, relative to that of `value`
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    build: Build
+    stock: Fn
+    ours: Fn
+    expect: Callable[["Case", Args], list[Expected]]  # must leave the arguments as they are
+    moved: Callable[[Args, Tensor], int] = read_once_write_once  # (arguments, result) -> bytes
+    deterministic: bool = False
+    wrt: tuple[int, ...] = ()  # arguments to differentiate in; the last one is then the gradient
+
+    def run(self, fn: Fn, args: Args) -> Args:
+        """The timed work: the result of `fn`, followed by its gradients if the case has any."""
+        if not self.wrt:
+            return (fn(*args),)
+        # A leaf belongs to the stream it is first used on, so a graph capture needs new ones.
+        inputs = [x.detach().requires_grad_(i in self.wrt) for i, x in enumerate(args[:-1])]
+        result = fn(*inputs)
+        return (result.detach(), *gradients(result, [inputs[i] for i in self.wrt], args[-1]))
+
+    @contextmanager
+    def mode(self) -> Iterator[None]:
+        """The global settings that the case runs under."""
+        if not self.deterministic:
+            yield
+            return
+        was_on = torch.are_deterministic_algorithms_enabled()
+        was_filling = torch._C._get_deterministic_fill_uninitialized_memory()
+        torch.use_deterministic_algorithms(True)
+        # Filling every new tensor with NaN is a debugging aid, and no part of any op's cost.
+        torch._C._set_deterministic_fill_uninitialized_memory(False)
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(was_on)
+            torch._C._set_deterministic_fill_uninitialized_memory(was_filling)
+
+
+def gradients(result: Tensor, leaves: list[Tensor], grad: Tensor, *, keep: bool = False) -> Args:
+    # On the calling thread, so that a graph capture and its errors stay on one thread.
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.grad(result, leaves, grad, retain_graph=keep)

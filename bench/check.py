@@ -1,0 +1,70 @@
+"""Right answers that several ops share, and the comparison of a result with one."""
+
+import torch
+from torch import Tensor
+
+from bench.case import Args, Case, Expected
+from bench.inputs import f32, f64, i16, i32, i64, u8
+
+# The error of a float32 or float64 sum, in epsilons of the sum of its terms' sizes. That is a
+# strict bound up to 32 terms. Longer sums keep to it because every input here has a mean of zero.
+SUM_EPSILONS = 16
+
+_BITS = {1: u8, 2: i16, 4: i32, 8: i64}
+
+
+def is_half(dtype: torch.dtype) -> bool:
+    return dtype in (torch.float16, torch.bfloat16)
+
+
+def steps(size: Tensor, dtype: torch.dtype, count: float) -> Tensor:
+    """At least `count` gaps between neighbouring values of `dtype` near `size`."""
+    info = torch.finfo(dtype)
+    return size.abs().clamp_(min=info.smallest_normal).mul_(count * info.eps)
+
+
+def widened(args: Args) -> Args:
+    """Copies of the arguments, the floating ones in float64."""
+    return tuple(x.to(f64 if x.is_floating_point() else x.dtype, copy=True) for x in args)
+
+
+def stock_bits(case: Case, args: Args) -> list[Expected]:
+    value = case.stock(*args)
+    return [Expected(value, value.dtype)]
+
+
+def rounded_once(exact: Tensor, term_sizes: Tensor, dtype: torch.dtype) -> Expected:
+    """A sum taken in float32 or wider and then rounded to `dtype`."""
+    bound = steps(term_sizes, f64 if dtype == f64 else f32, SUM_EPSILONS)
+    return Expected(exact, dtype, bound.add_(steps(exact, dtype, 0.5)))
+
+
+def mismatch(got: Tensor, want: Expected) -> str | None:
+    """How `got` is wrong, or None if it is right."""
+    value = want.value
+    if got.shape != value.shape or got.dtype != want.dtype:
+        return f"got {got.dtype} {list(got.shape)}, expected {want.dtype} {list(value.shape)}"
+    if want.bound is None:
+        bits = _BITS[got.element_size()]
+        wrong = got.view(bits) != value.view(bits)
+    else:
+        error = (got - value).abs_()
+        wrong = ~((error <= want.bound) | (got == value))  # a NaN is wrong, an equal inf is not
+    if wrong.any():
+        first = int(wrong.flatten().byte().argmax())
+        return (
+            f"{int(wrong.sum())} of {wrong.numel()} elements are off; element {first} is "
+            f"{got.flatten()[first].item()}, expected {value.flatten()[first].item()}"
+        )
+    if want.norm_bound is not None:
+        relative = float(torch.dist(got.double(), value) / torch.linalg.vector_norm(value))
+        if relative > want.norm_bound:
+            return f"relative error {relative:.2e} is above {want.norm_bound:.2e}"
+    return None
+
+
+def first_mismatch(results: Args, expected: list[Expected]) -> str | None:
+    for position, (got, want) in enumerate(zip(results, expected, strict=True)):
+        if problem := mismatch(got, want):
+            return f"gradient {position}: {problem}" if position else problem
+    return None

@@ -1,0 +1,69 @@
+"""Seeded input tensors, and the short names that cases use for sizes and dtypes."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+K = 1 << 10
+M = 1 << 20
+
+f16, bf16, f32, f64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
+u8, i16, i32, i64 = torch.uint8, torch.int16, torch.int32, torch.int64
+LABEL = {
+    f16: "f16",
+    bf16: "bf16",
+    f32: "f32",
+    f64: "f64",
+    u8: "u8",
+    i16: "i16",
+    i32: "i32",
+    i64: "i64",
+}
+
+Spread = Literal["random", "sorted", "zipf", "half hot", "unique"]
+
+
+class Inputs:
+    """Draws the tensors of one case. Every instance starts from the same seed."""
+
+    def __init__(self, device: str = "cuda", scale: float = 1.0) -> None:
+        self.device = device
+        self.scale = scale
+        self._rng = torch.Generator(device).manual_seed(0)
+
+    def n(self, size: int) -> int:
+        """A size that follows `--scale`. It stays above 1, where strides stop mattering."""
+        return max(int(size * self.scale), 2)
+
+    def normal(self, dtype: torch.dtype, *shape: int) -> Tensor:
+        return self._empty(dtype, shape).normal_(generator=self._rng)
+
+    def positive(self, dtype: torch.dtype, *shape: int) -> Tensor:
+        """Uniform on [0.05, 2.05), where any power is finite."""
+        return self._empty(f32, shape).uniform_(0.05, 2.05, generator=self._rng).to(dtype)
+
+    def integers(self, dtype: torch.dtype, low: int, high: int, *shape: int) -> Tensor:
+        return self._empty(dtype, shape).random_(low, high, generator=self._rng)
+
+    def index(self, spread: Spread, entries: int, rows: int) -> Tensor:
+        """`entries` int64 row numbers below `rows`."""
+        if spread == "unique":
+            return self._shuffled(rows)[:entries]
+        if spread == "zipf":
+            # A log-uniform rank has a frequency close to 1 / rank. The shuffle parts the hubs.
+            logs = self._empty(f64, (entries,)).uniform_(0, math.log1p(rows), generator=self._rng)
+            return self._shuffled(rows)[logs.expm1().long().clamp(max=rows - 1)]
+        index = self.integers(i64, 0, rows, entries)
+        if spread == "sorted":
+            return index.sort().values
+        if spread == "half hot":
+            return index.masked_fill(self.integers(i64, 0, 2, entries) == 0, 0)
+        return index
+
+    def _empty(self, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def _shuffled(self, size: int) -> Tensor:
+        return torch.randperm(size, device=self.device, generator=self._rng)

@@ -1,0 +1,245 @@
+"""Cases for index_add. The arguments are (out, index, source)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bench.backward import with_backward
+from bench.case import OPS, Args, Build, Case, Expected, gradients
+from bench.check import is_half, rounded_once, steps, stock_bits, widened
+from bench.floor import footprint, named_rows, read_once_write_once
+from bench.inputs import LABEL, Inputs, K, M, Spread, bf16, f16, f32, f64, i32, i64
+
+MAX_HALF_ROUNDINGS = 32
+
+
+def _expected(args: Args, dim: int, deterministic: bool) -> Expected:
+    dtype = args[0].dtype
+    if not dtype.is_floating_point:
+        return Expected(args[0].index_add(dim, *args[1:]), dtype)
+    out, index, source = widened(args)
+    exact = out.index_add(dim, index, source)
+    sizes = out.abs_().index_add_(dim, index, source.abs_())
+    once = rounded_once(exact, sizes, dtype)
+    if deterministic or not is_half(dtype):
+        return once
+    along_dim = [-1 if d == dim else 1 for d in range(out.dim())]
+    count = torch.bincount(index, minlength=out.shape[dim]).view(along_dim)
+    # Each rounding costs half a step of a partial sum, and the terms are standard normal.
+    partial = torch.minimum(sizes, 8 * (count + 1).sqrt())
+    bound = steps(partial, dtype, 0.5).mul_(count.clamp(max=MAX_HALF_ROUNDINGS))
+    assert once.bound is not None
+    # Over a whole tensor the roundings partly cancel, which gives a much tighter test.
+    norm_bound = MAX_HALF_ROUNDINGS**0.5 * torch.finfo(dtype).eps / 2
+    return Expected(exact, dtype, bound.add_(once.bound), norm_bound)
+
+
+def in_place(name: str, build: Build, dim: int = 0) -> Case:
+    def moved(args: Args, result: Tensor) -> int:
+        out, index, source = args
+        return 2 * named_rows(out, dim, index) + footprint(index) + footprint(source)
+
+    return Case(
+        name,
+        build,
+        lambda out, index, source: out.index_add_(dim, index, source),
+        lambda out, index, source: OPS.index_add_(out, dim, index, source),
+        lambda case, args: [_expected(args, dim, case.deterministic)],
+        moved,
+    )
+
+
+def rows(
+    dtype: torch.dtype,
+    entries: int,
+    width: int | None,
+    into: int,
+    spread: Spread = "random",
+    index_dtype: torch.dtype = i64,
+) -> Case:
+    """A source of `entries` rows added to an output of `into` rows; 1-D if `width` is None."""
+    row = [] if width is None else [width]
+
+    def build(g: Inputs) -> Args:
+        def values(count: int) -> Tensor:
+            if dtype.is_floating_point:
+                return g.normal(dtype, count, *row)
+            return g.integers(dtype, -100, 100, count, *row)
+
+        index = g.index(spread, g.n(entries), g.n(into)).to(index_dtype)
+        return values(g.n(into)), index, values(len(index))
+
+    shape = ",".join(map(str, [entries, *row]))
+    note = "" if index_dtype == i64 else f", {LABEL[index_dtype]} index"
+    return in_place(f"{LABEL[dtype]} [{shape}] into {into} rows, {spread}{note}", build)
+
+
+def middle(name: str, dtype: torch.dtype, outer: int, entries: int, into: int, *inner: int) -> Case:
+    def build(g: Inputs) -> Args:
+        index = g.index("random", g.n(entries), g.n(into))
+        out = g.normal(dtype, outer, g.n(into), *inner)
+        return out, index, g.normal(dtype, outer, len(index), *inner)
+
+    return in_place(f"{LABEL[dtype]} {name}, dim=1", build, dim=1)
+
+
+def deterministic(case: Case) -> Case:
+    return replace(case, name=f"{case.name}, deterministic", deterministic=True)
+
+
+def as_scatter_add(case: Case) -> Case:
+    """Stock spelled as graph libraries spell it; our side stays `index_add_`."""
+
+    def stock(out: Tensor, index: Tensor, source: Tensor) -> Tensor:
+        return out.scatter_add_(0, index.unsqueeze(1).expand(source.shape), source)
+
+    return replace(case, name=f"{case.name}, as scatter_add_", stock=stock)
+
+
+def out_of_place(case: Case) -> Case:
+    return replace(
+        case,
+        name=f"{case.name}, out of place",
+        stock=lambda out, index, source: out.index_add(0, index, source),
+        ours=lambda out, index, source: OPS.index_add(out, 0, index, source),
+        moved=read_once_write_once,
+    )
+
+
+def _gathered(grad: Tensor, index: Tensor, source: Tensor) -> int:
+    return named_rows(grad, 0, index) + footprint(index) + source.nbytes
+
+
+def both_passes(case: Case) -> Case:
+    return with_backward(
+        out_of_place(case), 2, moved=lambda inputs, grad: _gathered(grad, *inputs[1:])
+    )
+
+
+def row_gather(case: Case) -> Case:
+    """The backward pass alone, from a forward pass that is made with the inputs and kept."""
+
+    def build(g: Inputs) -> Args:
+        grad, index, source = case.build(g)
+        return grad, index, source, OPS.index_add(grad, 0, index, source.requires_grad_())
+
+    return Case(
+        f"{case.name}, row gather alone",
+        build,
+        lambda grad, index, source, result: grad.index_select(0, index),
+        lambda grad, index, source, result: gradients(result, [source], grad, keep=True)[0],
+        stock_bits,
+        lambda args, result: _gathered(*args[:3]),
+    )
+
+
+PUBLISHED = [
+    rows(f16, 2 * M, 128, 100_000),
+    rows(bf16, 2 * M, 128, 100_000),
+    rows(f32, 2 * M, 128, 100_000),
+    rows(bf16, 2 * M, 128, 100_000, "sorted"),
+    rows(f32, 2 * M, 128, 100_000, "sorted"),
+    rows(bf16, 2 * M, 128, 100_000, "zipf"),
+    rows(bf16, 2 * M, 128, M, "half hot"),
+    rows(f16, 2 * M, 127, 100_000),
+    rows(bf16, 4 * M, 64, 2 * M),
+    rows(f16, 8 * M, 16, 500_000),
+    rows(bf16, 2 * M, 128, 1024, "sorted"),
+    rows(bf16, 8 * K, 4096, 32 * K, "unique"),
+    rows(bf16, 64 * K, 2048, 16 * K),
+    rows(bf16, 64 * K, 768, 50257, "zipf"),
+    rows(f32, 12 * M, 3, 2 * M),
+    rows(f32, 16 * M, None, 256),
+    rows(f16, 16 * M, None, M),
+    rows(f64, 200_000, 512, 5000, "sorted"),
+    deterministic(rows(bf16, 2 * M, 128, 100_000)),
+    deterministic(rows(f32, 2 * M, 128, 100_000)),
+    deterministic(rows(bf16, 2 * M, 128, 100_000, "zipf")),
+    middle("[16,128K,64] into [16,8K,64]", bf16, 16, 128 * K, 8 * K, 64),
+    middle("[256,256K] into [256,16K]", f16, 256, 256 * K, 16 * K),
+    as_scatter_add(rows(bf16, 2 * M, 128, 100_000)),
+    as_scatter_add(rows(f32, 2 * M, 128, 100_000)),
+]
+
+LAYOUTS = [
+    # Few entries into a huge output: nothing may cost as much as a pass over its rows.
+    rows(bf16, 1000, 64, 4 * M),
+    rows(f32, 4096, None, 128 * M),
+    rows(f16, 50_000, 8, 16 * M),
+    # Narrow rows under each kind of index.
+    rows(f32, 8 * M, None, M, "sorted"),
+    rows(f32, 8 * M, None, M, "zipf"),
+    rows(f32, 4 * M, None, M, "half hot"),
+    rows(bf16, 8 * M, None, 100_000, "sorted"),
+    rows(bf16, 8 * M, None, M, "zipf"),
+    rows(f32, 8 * M, 3, M, "sorted"),
+    rows(f16, 4 * M, 3, M, "zipf"),
+    rows(bf16, 4 * M, 16, 250_000, "sorted"),
+    rows(bf16, 4 * M, 16, 250_000, "zipf"),
+    rows(f16, 2 * M, 8, 250_000, "half hot"),
+    rows(f32, 4 * M, 8, 4 * M, "unique"),
+    # Small outputs, other widths and other dtypes.
+    rows(bf16, 2 * M, 32, 64),
+    rows(f32, 500_000, 100, 50_000, "zipf"),
+    rows(f64, 4 * M, 3, 500_000),
+    rows(i64, 8 * M, None, 1000),
+    rows(i32, M, 32, 100_000),
+    rows(bf16, M, 128, 100_000, index_dtype=i32),
+    rows(f32, 8 * M, None, M, index_dtype=i32),
+    out_of_place(rows(bf16, M, 128, 500_000)),
+    # Each deterministic row follows the same work in the default mode.
+    rows(bf16, 500_000, 64, 50_000, "zipf"),
+    deterministic(rows(bf16, 500_000, 64, 50_000, "zipf")),
+    rows(f32, 4 * M, 3, 500_000),
+    deterministic(rows(f32, 4 * M, 3, 500_000)),
+    # Sizes at which launches count. The last two differ only by ten times the entries.
+    rows(bf16, 20_000, 64, 5000),
+    rows(f32, 20_000, 128, 2000, "sorted"),
+    rows(f16, 50_000, 16, 10_000, "zipf"),
+    rows(f32, 100_000, 3, 20_000),
+    rows(f32, 200_000, 64, 20_000),
+    rows(bf16, 200_000, 128, 20_000),
+    rows(bf16, 2_000_000, 128, 20_000),
+    # Views.
+    in_place(
+        "bf16 [1M,256][:, :128] into [100K,256][:, 128:]",
+        lambda g: (
+            g.normal(bf16, g.n(100 * K), 256)[:, 128:],
+            g.index("random", g.n(M), g.n(100 * K)),
+            g.normal(bf16, g.n(M), 256)[:, :128],
+        ),
+    ),
+    in_place(
+        "f16 [1M,129][:, 1:] into [100K,131][:, 3:]",
+        lambda g: (
+            g.normal(f16, g.n(100 * K), 131)[:, 3:],
+            g.index("random", g.n(M), g.n(100 * K)),
+            g.normal(f16, g.n(M), 129)[:, 1:],
+        ),
+    ),
+    in_place(
+        "f32 [64,512K].T into [50K,64]",
+        lambda g: (
+            g.normal(f32, g.n(50 * K), 64),
+            g.index("random", g.n(512 * K), g.n(50 * K)),
+            g.normal(f32, 64, g.n(512 * K)).T,
+        ),
+    ),
+    middle("[32,256K,3] into [32,40K,3]", f32, 32, 256 * K, 40 * K, 3),
+    middle("[64K,512] into [64K,64]", f32, 64 * K, 512, 64),
+]
+
+BACKWARD = [
+    both_passes(rows(bf16, 2 * M, 128, 100_000)),
+    both_passes(rows(f32, 2 * M, 128, 100_000)),
+    both_passes(rows(bf16, 2 * M, 128, 100_000, "zipf")),
+    both_passes(rows(f32, 12 * M, 3, 2 * M)),
+    row_gather(rows(f32, 2_500_000, 256, 170_000)),
+    row_gather(rows(bf16, 2_500_000, 256, 170_000)),
+    row_gather(rows(bf16, 2 * M, 128, 100_000)),
+    row_gather(rows(f16, 2 * M, 127, 100_000)),
+    row_gather(rows(f16, 8 * M, 16, 500_000)),
+    row_gather(rows(f32, 12 * M, 3, 2 * M)),
+    row_gather(rows(f32, 16 * M, None, M)),
+]

@@ -1,0 +1,143 @@
+"""Results as text: Markdown for the file, and the same grids without padding for the terminal."""
+
+import itertools
+import statistics
+from collections.abc import Iterable
+
+from bench.results import Results, Row, SmallRow
+
+Grid = list[list[str]]  # the first line is the header
+
+NOISE = 0.05
+
+
+def geometric_mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.geometric_mean(known) if known else None
+
+
+def interfaces(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.us))
+
+
+def _amount(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.1f}" if 0.05 <= value < 100 else f"{value:.0f}"
+
+
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _kernels(launches: list[str]) -> str:
+    names = (launch.rpartition(": ")[2] for launch in launches)
+    return " ".join(name for name, _ in itertools.groupby(names))
+
+
+def _is_slower(row: Row) -> bool:
+    speedup = row.over_ours("eager")
+    return speedup is not None and 1 / speedup > 1 + NOISE
+
+
+def _label(row: Row | SmallRow) -> str:
+    return f"{row.name} FAILED" if row.failure else row.name
+
+
+def worst(rows: list[Row], count: int) -> list[Row]:
+    """The `count` rows farthest from their floor, then up to as many that lose to eager."""
+    by_floor = sorted(rows, key=lambda row: -(row.over_floor() or 0))
+    losers = sorted(filter(_is_slower, by_floor[count:]), key=lambda r: r.over_ours("eager") or 0)
+    return by_floor[:count] + losers[:count]
+
+
+def table_grid(rows: list[Row], memory_of: tuple[str, ...] = ("ours", "eager")) -> Grid:
+    timed = interfaces(rows)
+    header = ["workload", "floor", *timed, "eager/ours", "ours/floor"]
+    return [[*header, *(f"{name} MB" for name in memory_of), "kernel"]] + [
+        [
+            _label(row),
+            _amount(row.floor_us),
+            *(_amount(row.us.get(name)) for name in timed),
+            _ratio(row.over_ours("eager")),
+            _ratio(row.over_floor()),
+            *(_amount(row.extra_mb.get(name)) for name in memory_of),
+            _kernels(row.kernels),
+        ]
+        for row in rows
+    ]
+
+
+def summary_grid(tables: dict[str, list[Row]]) -> Grid:
+    header = ["table", "rows", "eager/ours", "best stock/ours", "ours/floor", "worst/floor"]
+    grid = [[*header, "slower than eager", "failed"]]
+    for title, rows in tables.items():
+        right = [row for row in rows if not row.failure]  # a wrong answer earns no speed-up
+        grid.append(
+            [
+                title,
+                str(len(rows)),
+                _ratio(geometric_mean(row.over_ours("eager") for row in right)),
+                _ratio(geometric_mean(row.over_ours("eager", "compile") for row in right)),
+                _ratio(geometric_mean(row.over_floor() for row in right)),
+                _ratio(max(filter(None, (row.over_floor() for row in right)), default=None)),
+                str(sum(map(_is_slower, right))),
+                str(len(rows) - len(right)),
+            ]
+        )
+    return grid
+
+
+def small_grid(rows: list[SmallRow]) -> Grid:
+    host = list(dict.fromkeys(name for row in rows for name in row.host_us))
+    device = list(dict.fromkeys(name for row in rows for name in row.device_us))
+    header = ["call", *(f"host {name}" for name in host), *(f"device {name}" for name in device)]
+    return [[*header, "kernel"]] + [
+        [
+            _label(row),
+            *(_amount(row.host_us.get(name)) for name in host),
+            *(_amount(row.device_us.get(name)) for name in device),
+            _kernels(row.kernels),
+        ]
+        for row in rows
+    ]
+
+
+def compact(title: str, grid: Grid) -> str:
+    return "\n".join([f"# {title}", *("|".join(line) for line in grid)])
+
+
+def describe(environment: dict[str, str]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in environment.items())
+
+
+def _markdown_table(grid: Grid) -> str:
+    header, *body = grid
+    rule = ["---" if i == 0 or name == "kernel" else "--:" for i, name in enumerate(header)]
+    lines = [header, rule, *([f"`{first}`", *rest] for first, *rest in body)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def markdown(results: Results) -> str:
+    parts = ["# fastpw benchmark", describe(results.environment) + "."]
+    if results.tables:
+        parts += [
+            "Times are in µs: the median of CUDA-graph replays, each with a cold L2. The floor is "
+            "the fewest bytes that a call must move, at the copy rate above. MB is the peak "
+            "memory that a call takes beyond its results.",
+            "## Summary",
+            "Ratios are geometric means. Best stock is the faster of eager and torch.compile on "
+            f"each row. A row counts as slower when it loses by more than {NOISE:.0%}.",
+            _markdown_table(summary_grid(results.tables)),
+        ]
+    for title, rows in results.tables.items():
+        parts += [f"## {title}", _markdown_table(table_grid(rows))]
+    if results.small:
+        parts += [
+            "## Small calls",
+            "µs for each of many calls in a row, with a warm L2.",
+            _markdown_table(small_grid(results.small)),
+        ]
+    if failures := results.failures():
+        parts += ["## Failures", "\n".join(f"- `{failure}`" for failure in failures)]
+    return "\n\n".join(parts) + "\n"

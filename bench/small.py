@@ -1,0 +1,120 @@
+"""Calls so small that their cost is the host's: dispatch, checks, allocation and the launch."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+import fastpw
+from bench.case import OPS, Fn
+from bench.inputs import LABEL, Inputs, bf16, f32, i64
+from bench.measure import noting_failure
+from bench.results import SmallRow
+from bench.timing import capture_stream, device_us, host_us
+
+ROUNDS = 11
+CALLS_PER_GRAPH = 20  # one such call is shorter than the cost of starting a graph
+
+Arguments = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class SmallCall:
+    name: str
+    op: str
+    stock: Fn
+    build: Callable[[Inputs], Arguments]
+    for_stock: Callable[[Arguments], Arguments] = tuple  # so that no view is made while timing
+
+    def spellings(self, device: str) -> dict[str, tuple[Fn, Arguments]]:
+        """Each function with its own, equal, arguments. No lambda stands between."""
+        return {
+            "stock": (self.stock, self.for_stock(self.build(Inputs(device)))),
+            "torch.ops": (getattr(OPS, self.op), self.build(Inputs(device))),
+            "fastpw": (getattr(fastpw, self.op), self.build(Inputs(device))),
+        }
+
+
+def _citation_graph(dtype: torch.dtype) -> SmallCall:
+    return SmallCall(
+        f"index_add_ {LABEL[dtype]} [10556,16] into 2708 rows",
+        "index_add_",
+        torch.Tensor.index_add_,
+        lambda g: (
+            g.normal(dtype, 2708, 16),
+            0,
+            g.integers(i64, 0, 2708, 10556),
+            g.normal(dtype, 10556, 16),
+        ),
+    )
+
+
+SMALL_CALLS = [
+    SmallCall("pow f32 [1024] ** 2.2", "pow", torch.pow, lambda g: (g.positive(f32, 1024), 2.2)),
+    SmallCall(
+        "pow f32 [1024] ** [1024]",
+        "pow",
+        torch.pow,
+        lambda g: (g.positive(f32, 1024), g.positive(f32, 1024)),
+    ),
+    SmallCall(
+        "remainder f32 [1024] % 1.5",
+        "remainder",
+        torch.remainder,
+        lambda g: (g.normal(f32, 1024), 1.5),
+    ),
+    SmallCall(
+        "cross f32 [1024,3]",
+        "cross",
+        torch.linalg.cross,
+        lambda g: (g.normal(f32, 1024, 3), g.normal(f32, 1024, 3)),
+    ),
+    _citation_graph(f32),
+    _citation_graph(bf16),
+    SmallCall(
+        "matvec f32 [256,256], as mv",
+        "matvec",
+        torch.mv,
+        lambda g: (g.normal(f32, 256, 256), g.normal(f32, 256)),
+    ),
+    SmallCall(
+        "matvec f32 [1024,3,3], as bmm",
+        "matvec",
+        torch.bmm,
+        lambda g: (g.normal(f32, 1024, 3, 3), g.normal(f32, 1024, 3)),
+        lambda args: (args[0], args[1].unsqueeze(-1)),
+    ),
+]
+
+
+def disagreement(spellings: dict[str, tuple[Fn, Arguments]]) -> str | None:
+    results = {name: fn(*args).flatten() for name, (fn, args) in spellings.items()}
+    stock = results["stock"].double()
+    for name, result in results.items():
+        relative = float(torch.dist(result.double(), stock) / torch.linalg.vector_norm(stock))
+        if not relative <= 8 * torch.finfo(result.dtype).eps:
+            return f"{name} differs from stock by {relative:.2e}"
+    return None
+
+
+def _repeat(fn: Fn, args: Arguments) -> None:
+    for _ in range(CALLS_PER_GRAPH):
+        fn(*args)
+
+
+def measure_small(call: SmallCall) -> SmallRow:
+    row = SmallRow(call.name)
+    with noting_failure(row, "ours"), capture_stream():
+        spellings = call.spellings("cuda")
+        row.failure = disagreement(spellings)
+        fn, args = spellings["torch.ops"]
+        row.kernels = fastpw.explain(fn, *args)
+        # In turns, so that a change in the CPU's clock falls on all alike.
+        rounds = [{name: host_us(*s) for name, s in spellings.items()} for _ in range(ROUNDS)]
+        row.host_us = {name: statistics.median(r[name] for r in rounds) for name in spellings}
+        for column, name in (("stock", "stock"), ("ours", "torch.ops")):
+            row.device_us[column] = device_us(partial(_repeat, *spellings[name])) / CALLS_PER_GRAPH
+    return row

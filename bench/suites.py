@@ -1,0 +1,49 @@
+"""Which tables there are. A new table is one more entry in SUITES."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bench.case import Case
+from bench.inputs import bf16, f32
+from bench.ops import cross, index_add, matvec, matvec_sweep, pow, remainder
+
+_OPS = {
+    "pow": pow,
+    "remainder": remainder,
+    "cross": cross,
+    "index_add": index_add,
+    "matvec": matvec,
+}
+
+SUITES: dict[str, dict[str, list[Case]]] = {
+    "published": {name: op.PUBLISHED for name, op in _OPS.items()},
+    "layouts": {name: op.LAYOUTS for name, op in _OPS.items()},
+    "backward": {name: op.BACKWARD for name, op in _OPS.items()},
+    "sweep": {
+        "matvec grid f32": matvec_sweep.grid(f32),
+        "matvec grid bf16": matvec_sweep.grid(bf16),
+        "matvec random": matvec_sweep.random_cases(),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    suite: str
+    name: str
+    cases: list[Case]
+
+    @property
+    def title(self) -> str:
+        return f"{self.suite}/{self.name}"
+
+
+def select(suites: Iterable[str], pattern: str = "") -> list[Table]:
+    """The tables of `suites`, cut to the cases where `pattern` is found in "<table> <case>"."""
+    tables = [
+        Table(suite, name, [case for case in cases if re.search(pattern, f"{name} {case.name}")])
+        for suite in suites
+        for name, cases in SUITES[suite].items()
+    ]
+    return [table for table in tables if table.cases]

@@ -1,0 +1,211 @@
+"""The benchmark's cases, checks, floors and reports, on the CPU and with nothing timed."""
+
+import contextlib
+import dataclasses
+
+import pytest
+import torch
+
+from bench import __main__ as cli
+from bench import measure, report
+from bench.case import Expected
+from bench.check import first_mismatch, is_half, mismatch
+from bench.floor import footprint
+from bench.inputs import Inputs, bf16, f32
+from bench.ops import index_add, matvec, pow, remainder
+from bench.results import Results, Row, SmallRow
+from bench.small import SMALL_CALLS, disagreement
+from bench.suites import SUITES, select
+
+TINY = 1e-4
+TABLES = select(SUITES)
+
+
+def build(case, scale=TINY):
+    return case.build(Inputs("cpu", scale))
+
+
+def in_float32(fn):
+    """`fn` with the accuracy that our kernels promise for half, and ATen on a CPU does not."""
+
+    def wrapped(*args):
+        return fn(*(x.float() if is_half(x.dtype) else x for x in args)).to(args[0].dtype)
+
+    return wrapped
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.title)
+def test_both_spellings_of_every_case_pass_its_check(table):
+    assert len({case.name for case in table.cases}) == len(table.cases)
+    for case in table.cases:
+        for fn in (case.ours, case.stock):
+            args = build(case)
+            sums = table.name.startswith(("index_add", "matvec", "cross"))
+            widen = sums and is_half(args[0].dtype) and "gather" not in case.name
+            subject = dataclasses.replace(case, ours=in_float32(fn) if widen else fn)
+            problem, moved = measure.verify(subject, args)
+            assert problem is None, f"{case.name}: {problem}"
+            assert moved > 0
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.title)
+@pytest.mark.parametrize("damage", [lambda x: x * 1.5 + 1, lambda x: x * float("nan")])
+def test_a_damaged_result_is_caught(table, damage):
+    case = table.cases[0]
+    args = build(case)
+    expected = case.expect(case, args)
+    *first, last = (want.value.to(want.dtype) for want in expected)
+    assert first_mismatch((*first, last), expected) is None
+    assert first_mismatch((*first, damage(last).to(last.dtype)), expected)
+
+
+def test_a_half_sum_that_rounds_at_every_add_is_caught():
+    def one_by_one(out, index, source):
+        for row, values in zip(index.tolist(), source, strict=True):
+            out[row] += values
+        return out
+
+    case = dataclasses.replace(index_add.rows(bf16, 4000, 16, 2), ours=one_by_one)
+    assert measure.verify(case, build(case, 1))[0]
+
+
+def test_exact_results_are_compared_by_bits_shape_and_dtype():
+    want = Expected(torch.zeros(2), f32)
+    assert mismatch(torch.zeros(2), want) is None
+    assert "element 1 is -0.0" in mismatch(torch.tensor([0.0, -0.0]), want)
+    assert mismatch(torch.zeros(1), want)
+    assert mismatch(torch.zeros(2, dtype=torch.int32), want)
+
+
+@pytest.mark.parametrize("call", SMALL_CALLS, ids=lambda call: call.name)
+def test_small_calls_agree_with_stock(call):
+    assert disagreement(call.spellings("cpu")) is None
+
+
+def test_the_published_tables_are_whole():
+    sizes = {table.name: len(table.cases) for table in select(["published"])}
+    assert sizes == {"pow": 19, "remainder": 13, "cross": 8, "index_add": 25, "matvec": 26}
+
+
+def test_the_filter_sees_the_table_and_the_case():
+    (table,) = select(["published"], "^cross f64")
+    assert [case.name for case in table.cases] == ["f64 [16M,3]"]
+
+
+@pytest.mark.parametrize(
+    ("view", "elements"),
+    [
+        (lambda x: x, 6400),
+        (lambda x: x.T, 6400),
+        (lambda x: x[:, :32], 3200),  # gaps of whole sectors are skipped
+        (lambda x: x[:, ::2], 6399),  # smaller ones are not
+        (lambda x: x[:1].expand(100, 64), 64),
+        (lambda x: x.flatten().unfold(0, 16, 4), 6400),
+        (lambda x: x[:0], 0),
+    ],
+)
+def test_footprint(view, elements):
+    assert footprint(view(torch.empty(100, 64))) == 4 * elements
+
+
+@pytest.mark.parametrize(
+    ("case", "scale", "moved"),
+    [
+        (pow.flat(f32, 3), 2**-16, 2 * 4096),
+        (pow.BACKWARD[0], 2**-16, 5 * 4096),
+        (remainder.BACKWARD[0], 2**-16, 7 * 4096),
+        (matvec.batched(f32, 10, 2, 3), 1, 10 * 4 * (6 + 3 + 2)),
+        (index_add.rows(f32, 10, 4, 1000, "unique"), 1, 10 * (8 + 3 * 16)),
+        (index_add.row_gather(index_add.rows(f32, 10, 4, 1000, "unique")), 1, 10 * (8 + 2 * 16)),
+    ],
+)
+def test_floor(case, scale, moved):
+    assert measure.verify(case, build(case, scale))[1] == moved
+
+
+@pytest.fixture
+def results():
+    rows = [
+        Row("a", 10, {"ours": 10, "eager": 80, "compile": 20}, {"ours": 0}, ["pow: flat"]),
+        Row("b", 10, {"ours": 40, "eager": 20, "compile": 80}),
+        Row("wrong", 10, {"ours": 1, "eager": 1000}, failure="3 of 9 elements are off"),
+        Row("raised", failure="ours: RuntimeError: no"),
+    ]
+    small = [SmallRow("tiny", {"stock": 9.5, "fastpw": 7.0}, {"ours": 2.0})]
+    return Results({"GPU": "made up"}, {"published/pow": rows}, small)
+
+
+def test_the_summary_leaves_failed_rows_out(results):
+    line = ["published/pow", "4", "2.00", "1.00", "2.00", "4.00", "1", "2"]
+    assert report.summary_grid(results.tables)[1] == line
+
+
+def test_markdown(results):
+    text = report.markdown(results)
+    assert "| `a` | 10.0 | 10.0 | 80.0 | 20.0 | 8.00 | 1.00 | 0 | - | flat |" in text
+    assert "| `tiny` | 9.5 | 7.0 | 2.0 |" in text
+    assert "published/pow wrong: 3 of 9 elements are off" in text
+
+
+def test_json_round_trip(results, tmp_path):
+    results.save(tmp_path / "results.json")
+    assert Results.load(tmp_path / "results.json") == results
+
+
+def test_chart(results, tmp_path):
+    pytest.importorskip("matplotlib")
+    cli.publish(results, tmp_path)
+    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def command(monkeypatch, tmp_path):
+    """The command line on the CPU, with made-up times."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(cli, "environment", lambda scale: {})
+    monkeypatch.setattr(cli, "gpu_is_usable", lambda: True)
+    monkeypatch.setattr(cli, "publish", lambda results, folder: None)
+    monkeypatch.setattr(measure, "Inputs", lambda device, scale: Inputs("cpu", scale))
+    monkeypatch.setattr(measure, "capture_stream", contextlib.nullcontext)
+    monkeypatch.setattr(measure, "copy_rate", lambda: 1.0)
+    monkeypatch.setattr(measure, "device_us", lambda call, budget_us: 1.0)
+    monkeypatch.setattr(measure, "extra_mb", lambda call: 0.0)
+
+    def run(cases, *options):
+        monkeypatch.setitem(SUITES, "published", {"pow": cases})
+        fixed = ["--suite=published", "--no-compile", f"--scale={TINY}", f"--out={tmp_path}"]
+        status = cli.main([*fixed, *options])
+        return status, Results.load(tmp_path / "results.json").tables["published/pow"]
+
+    return run
+
+
+def test_a_failing_row_fails_the_run_but_does_not_stop_it(command):
+    good = pow.flat(f32, 3)
+    wrong = dataclasses.replace(good, name="wrong", ours=torch.square)
+    raising = dataclasses.replace(good, name="raising", ours=torch.mv)
+    assert command([good])[0] == 0
+    status, rows = command([wrong, raising, good])
+    assert status == 1
+    assert [bool(row.failure) for row in rows] == [True, True, False]
+    assert rows[2].us == {"ours": 1.0, "eager": 1.0}
+
+
+def test_a_run_goes_on_from_where_a_kernel_faulted(command, monkeypatch):
+    good = pow.flat(f32, 3)
+    cases = [dataclasses.replace(good, name="faulting", ours=torch.mv), good]
+    monkeypatch.setattr(cli, "gpu_is_usable", lambda: False)
+    restarts = []
+    monkeypatch.setattr(cli.os, "execv", lambda program, argv: restarts.append(argv[-2:]))
+    assert len(command(cases)[1]) == 1
+    assert restarts == [["--resume", "--restarts=1"]]
+    status, rows = command(cases, *restarts[0])
+    assert status == 1
+    assert [row.name for row in rows] == ["faulting", good.name]
+
+
+def test_without_a_gpu_the_command_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert cli.main([]) == 2
+    assert "needs a CUDA GPU" in capsys.readouterr().err
