@@ -1,6 +1,5 @@
 #include "ops/contract.h"
 
-#include <ATen/ExpandUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/einsum.h>
 
@@ -8,6 +7,7 @@
 
 #include "ops/errors.h"
 #include "ops/indexing.h"
+#include "ops/sizes.h"
 #include "ops/tape.h"
 
 namespace fastpw::ops {
@@ -16,10 +16,6 @@ namespace {
 using c10::DispatchKey;
 using c10::SymDimVector;
 using c10::SymInt;
-
-bool is_one(const SymInt& size) {
-  return TORCH_GUARD_OR_FALSE(size.sym_eq(1));
-}
 
 Tensor call_primitive(const Product& p) {
   using Optional = const OptionalTensor&;
@@ -198,8 +194,7 @@ SymDimVector check_product(const Product& product) {
               at::IntArrayRef(product.dims));
   if (product.bias.defined()) {
     check_same_kind(product.a.values, product.bias, "bias");
-    TORCH_CHECK(at::is_expandable_to(product.bias.sym_sizes(), c10::SymIntArrayRef(sizes)),
-                "bias of size ", product.bias.sym_sizes(),
+    TORCH_CHECK(broadcasts_to(product.bias, sizes), "bias of size ", product.bias.sym_sizes(),
                 " does not broadcast to the result's size ", c10::SymIntArrayRef(sizes));
   }
   return sizes;

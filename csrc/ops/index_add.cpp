@@ -3,6 +3,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/index_add.h>
+#include <ATen/ops/where.h>
 
 #include "ops/errors.h"
 #include "ops/indexing.h"
@@ -173,7 +174,12 @@ int64_t check_index_add(const Tensor& self, int64_t dim, const Tensor& index,
 Tensor index_add(const Tensor& self, const RowIndex& index, const Tensor& source,
                  const Scalar& alpha) {
   if (!suit_primitives(self, index.values, source)) return with_aten(self, index, source, alpha);
-  Tensor result = self.clone(at::MemoryFormat::Contiguous);
+  // Inductor drops a clone as a no-op, and then writes to `self` itself: at the wrong offset if
+  // that is a view, and under the kernel's feet if it is also the source.
+  Tensor result =
+      are_plain(self)
+          ? self.clone(at::MemoryFormat::Contiguous)
+          : at::where(self.new_ones({}, at::kBool), self, self.new_zeros({})).contiguous();
   primitive().call(result, index.dim, index.values, source, alpha, index.plan, index.wraps);
   return result;
 }

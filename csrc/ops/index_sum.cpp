@@ -1,4 +1,3 @@
-#include <ATen/ExpandUtils.h>
 #include <ATen/OpMathType.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/stack.h>
@@ -7,6 +6,7 @@
 #include "ops/errors.h"
 #include "ops/indexing.h"
 #include "ops/promotion.h"
+#include "ops/sizes.h"
 #include "ops/tape.h"
 
 namespace fastpw::ops {
@@ -36,6 +36,8 @@ void check(const Tensor& source, const RowIndex& index, const SymInt& size, cons
   check_index(source, index.values, "index");
   check_plan(index.values, index.plan);
   const SymInt entries = index.values.sym_numel();
+  TORCH_CHECK_INDEX(!TORCH_GUARD_OR_FALSE(size.sym_eq(0) & entries.sym_gt(0)),
+                    "index is out of bounds for size 0");
   if (is_given(terms.gather)) {
     check_index(source, *terms.gather, "gather");
     check_plan(*terms.gather, terms.gather_plan);
@@ -49,8 +51,7 @@ void check(const Tensor& source, const RowIndex& index, const SymInt& size, cons
   if (is_given(terms.weight)) {
     check_same_kind(source, *terms.weight, "weight");
     const auto sizes = with_length(source, index.dim, entries);
-    TORCH_CHECK(at::is_expandable_to(terms.weight->sym_sizes(), c10::SymIntArrayRef(sizes)),
-                "weight of size ", terms.weight->sym_sizes(),
+    TORCH_CHECK(broadcasts_to(*terms.weight, sizes), "weight of size ", terms.weight->sym_sizes(),
                 " does not broadcast to the entries' size ", c10::SymIntArrayRef(sizes));
   }
 }

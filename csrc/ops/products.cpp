@@ -1,6 +1,8 @@
 #include "ops/products.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/ops/add.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include <variant>
@@ -69,38 +71,56 @@ Problem describe(const Tensor& out, const Product& product) {
   return problem;
 }
 
+// cuBLAS would round a half product before it added the bias, so that waits in float32.
+void multiply_then_add(Tensor out, const Product& product, Problem problem,
+                       const matvec::Gemm& plan) {
+  const bool wide = is_half(problem.dtype);
+  const Tensor sums =
+      wide || out.is_same(product.bias)
+          ? out.new_empty_strided(out.sizes(), out.strides(), at::toOpMathType(out.scalar_type()))
+          : out;
+  problem.out = sums.mutable_data_ptr();
+  matvec::launch(problem, plan, wide, at::cuda::getCurrentCUDABlasHandle());
+  launched("matvec", matvec::name_of(plan));
+  at::add_out(out, sums, product.bias, product.beta);
+}
+
 }  // namespace
 
 void multiply(const Tensor& out, const Product& product) {
   if (out.numel() == 0) return;
   const c10::cuda::CUDAGuard guard(out.device());
   const Device device = current_device();
-  bool holds_bias = out.is_same(product.bias);
   Problem whole = describe(out, product);
   c10::SmallVector<matvec::Plan, 1> plans;
   int64_t bytes = 0;
   matvec::for_each_part(whole, [&](const Problem& part) {
-    const matvec::Plan& plan = plans.emplace_back(matvec::choose(part, device));
+    matvec::Plan& plan = plans.emplace_back(matvec::choose(part, device));
+    const bool is_whole = part.outputs.count() == whole.outputs.count();
+    if (whole.bias && std::holds_alternative<matvec::Gemm>(plan) && !is_whole)
+      plan = matvec::plan_direct(part, device);
     if (const auto* direct = std::get_if<matvec::Direct>(&plan))
       bytes = std::max(bytes, direct->workspace_bytes);
   });
-  const at::DataPtr memory = workspace(bytes);
-  for (const matvec::Plan& plan : plans) {
-    if (!std::holds_alternative<matvec::Gemm>(plan) || !whole.bias || holds_bias) continue;
-    out.copy_(product.bias);
-    holds_bias = true;
+  if (const auto* gemm = std::get_if<matvec::Gemm>(plans.data()); gemm && whole.bias) {
+    return multiply_then_add(out, product, whole, *gemm);
   }
 
+  const at::DataPtr memory = workspace(bytes);
   const matvec::Plan* plan = plans.data();
   matvec::for_each_part(whole, [&](const Problem& part) {
-    if (const auto* direct = std::get_if<matvec::Direct>(plan)) {
-      matvec::launch(part, *direct, direct->workspace_bytes != 0 ? memory.get() : nullptr,
-                     device.stream);
-    } else if (const auto* staged = std::get_if<matvec::Staged>(plan)) {
-      matvec::launch(part, *staged, device.stream);
-    } else {
-      matvec::launch(part, std::get<matvec::Gemm>(*plan), at::cuda::getCurrentCUDABlasHandle());
-    }
+    std::visit(
+        [&]<typename Kind>(const Kind& kind) {
+          if constexpr (std::is_same_v<Kind, matvec::Direct>) {
+            matvec::launch(part, kind, kind.workspace_bytes != 0 ? memory.get() : nullptr,
+                           device.stream);
+          } else if constexpr (std::is_same_v<Kind, matvec::Gemm>) {
+            matvec::launch(part, kind, /*wide_out=*/false, at::cuda::getCurrentCUDABlasHandle());
+          } else {
+            matvec::launch(part, kind, device.stream);
+          }
+        },
+        *plan);
     launched("matvec", matvec::name_of(*plan++));
   });
 }

@@ -123,8 +123,7 @@ Tensor sort_index(const Tensor& index, int64_t rows, bool wraps) {
   problem.entries = index.numel();
   problem.index = describe_index(index, rows, wraps);
   Tensor plan = empty({problem.entries, 2}, at::kInt);
-  const at::DataPtr scratch =
-      workspace(scatter::plan_sort(problem.entries, rows, device).scratch_bytes);
+  const at::DataPtr scratch = workspace(scatter::plan_sort(problem, device).scratch_bytes);
   scatter::sort_entries(problem, static_cast<scatter::Entry*>(plan.mutable_data_ptr()),
                         scratch.get(), device);
   launched("IndexPlan", "scatter.sort");

@@ -24,7 +24,7 @@ Outcome select(Tensor out, const Tensor& source, const Subscript& subscript, boo
     out = ops::empty(sizes, source.scalar_type());
   } else {
     // Stock resizes, with its own warning.
-    if (out.sizes() != at::IntArrayRef(sizes)) return Verdict::kShape;
+    if (out.sizes() != at::IntArrayRef(sizes)) return Verdict::kOutput;
     ops::check_same_kind(source, out, "out");
     ops::check_writable(out, rows, source);
   }
@@ -65,7 +65,7 @@ Outcome index(Tensor out, const Tensor& source, const c10::List<ops::OptionalTen
   const auto subscript = Subscript::find(source, indices);
   if (!subscript) return Verdict::kIndexKind;
   if (!has_falling_strides(source) || !has_falling_strides(subscript->index))
-    return Verdict::kShape;
+    return Verdict::kOutput;
   return select(std::move(out), source, *subscript, /*wraps=*/true);
 }
 

@@ -29,7 +29,8 @@ constexpr std::array<const char*, kVerdicts> kReasons{
     "",
     "no kernel for this dtype or kind of tensor",
     "the index does not name whole rows",
-    "stock is as fast on this shape",
+    "stock is as fast on this call",
+    "the output needs resizing, aliases an input or has other strides",
     "invalid arguments, or our kernel could not start",
 };
 

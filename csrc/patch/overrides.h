@@ -19,8 +19,8 @@ using at::Scalar;
 using at::Tensor;
 
 // What became of a call: it was taken, or the reason why stock got it.
-enum class Verdict : uint8_t { kTaken, kTensorKind, kIndexKind, kShape, kInvalid };
-inline constexpr int kVerdicts = 5;
+enum class Verdict : uint8_t { kTaken, kTensorKind, kIndexKind, kShape, kOutput, kInvalid };
+inline constexpr int kVerdicts = 6;
 
 // A result, or the reason for declining.
 struct Outcome {

@@ -55,7 +55,7 @@ Outcome multiply(Tensor out, const Tensor& a, int64_t rank, const Tensor& b, int
 
   const c10::SymDimVector sizes = ops::check_product(product);
   if (out.sym_sizes() != c10::SymIntArrayRef(sizes) || ops::would_race(out, product))
-    return Verdict::kShape;
+    return Verdict::kOutput;
   ops::check_same_kind(a, out, "out");
   at::assert_no_internal_overlap(out);
   ops::multiply(out, product);

@@ -24,7 +24,7 @@ Outcome add(Tensor out, const Tensor& self, ops::RowIndex index, const Tensor& s
   } else {
     // Stock resizes, with its own warning, and judges an `out` that partly is `self`.
     if (out.sizes() != self.sizes() || (!out.is_same(self) && out.is_alias_of(self)))
-      return Verdict::kShape;
+      return Verdict::kOutput;
     ops::check_same_kind(self, out, "out");
     ops::check_writable(out, index.values, source);
     if (!out.is_same(self)) out.copy_(self);

@@ -39,7 +39,7 @@ TYPED_TEST(HalfPower, IsWithinOneStepForEveryBase) {
       const float base = widen(bit_cast<T>(static_cast<uint16_t>(bits)));
       // The C library may treat a signalling NaN apart.
       const T exact = convert<T>(std::pow(std::isnan(base) ? NAN : double{base}, double{exponent}));
-      ASSERT_LE(steps_between(convert<T>(half_pow(base, exponent)), exact), 1)
+      ASSERT_LE(steps_between(convert<T>(real_pow<T>(base, exponent)), exact), 1)
           << base << " ** " << exponent;
     }
   }
@@ -66,6 +66,39 @@ TYPED_TEST(RealArithmetic, WholePowersAreWithinTwoSteps) {
       }
     });
   }
+}
+
+TYPED_TEST(RealArithmetic, PowersAreWithinCudasBound) {
+  using T = TypeParam;
+  Random random(5);
+  const auto uniform = [&] { return static_cast<T>(random.below(1 << 24)) / (1 << 24); };
+  for (int trial = 0; trial < 1000000; ++trial) {
+    T base = random_value<T>(random);
+    T exponent = random_value<T>(random);
+    if (std::isnan(base) || std::isnan(exponent)) continue;
+    if (trial % 4 >= 2) base = trial % 8 == 2 ? 1 + (uniform() / 1024) : std::sqrt(4 * uniform());
+    // Results over the whole range, and the largest exponents that the float64 fast path takes.
+    if (trial % 4 != 0)
+      exponent = (2 * uniform() - 1) * (trial % 8 == 7 ? 32
+                                                       : std::numeric_limits<T>::max_exponent *
+                                                             T{1.2} / std::log2(std::abs(base)));
+    if (trial % 16 == 1) exponent = std::trunc(exponent);
+    const auto exact = static_cast<T>(std::pow(static_cast<long double>(base), exponent));
+    ASSERT_LE(steps_between(real_pow<T>(base, exponent), exact), sizeof(T) == 4 ? 3 : 1)
+        << base << " ** " << exponent;
+  }
+}
+
+TYPED_TEST(RealArithmetic, PowersThatAreRepresentableAreExact) {
+  using T = TypeParam;
+  for (int base = 2; base < 5000; ++base) {
+    T power = base;
+    for (int n = 1; power < 1 / std::numeric_limits<T>::epsilon(); ++n, power *= base) {
+      ASSERT_EQ(real_pow<T>(base, n), power) << base << " ** " << n;
+    }
+    ASSERT_EQ(real_pow<T>(base * base / 4 * 4, 0), 1);
+  }
+  EXPECT_EQ(real_pow<float>(1.0001F, 5000), 1.6488168F);
 }
 
 TYPED_TEST(RealArithmetic, FmodHasTheLibrarysBits) {

@@ -29,7 +29,7 @@ Products products_of(const Layout<kOperands>& outputs, const Layout<2>& summed) 
 
 Products products_of(const Problem& problem, const Direct& plan) {
   const StepShape shape = shape_of(plan.step, size_of(problem.dtype));
-  const bool by_column = plan.step == Step::kColumn || plan.step == Step::kColumnPair;
+  const bool by_column = is_by_column(plan.step);
   EXPECT_LE(plan.lanes.slots * plan.lanes.sum, kThreads);
   Products products;
   for (int64_t slot = 0; slot < plan.slots.count(); ++slot) {
@@ -65,6 +65,10 @@ Products products_of(const Problem& problem, const Staged& plan) {
   outputs.append(plan.tiled);
   for (const auto& dim : plan.outer.dims()) outputs.append(dim);
   return products_of(outputs, problem.summed);
+}
+
+Products products_of(const Problem& problem, const Outer& /*plan*/) {
+  return products_of(problem.outputs, {});
 }
 
 Products products_of(const Problem& /*problem*/, const Gemm& plan) {
@@ -123,7 +127,7 @@ TEST(MatvecPlans, NameEachProductOnceOnRandomLayouts) {
     kernels.insert(
         check(problem_of(dtype, sizes, random.below(3), a, random.strides(sizes, true))));
   }
-  EXPECT_EQ(kernels.size(), 3);
+  EXPECT_EQ(kernels.size(), 4);
 }
 
 TEST(MatvecPlans, ShareAColumnMajorMatrixAmongVectors) {

@@ -65,11 +65,10 @@ TEST(ScatterPlans, HoldTheirBoundsOnRandomSizes) {
       ASSERT_GE(
           slabs.count * slabs.lanes * packs_per_lane(slabs.width * size_of(dtype)) * slabs.width,
           problem.columns.count());
-      const SortPlan sort = plan_sort(problem.entries, problem.rows - 1, kH100);
+      const SortPlan sort = plan_sort(problem, kH100);
       ASSERT_LE(sort.digit_bits, kDigitBits);
       ASSERT_GE(int64_t{1} << (sort.passes * sort.digit_bits), problem.rows);
-      ASSERT_LE(sort.blocks, kSortBlocksPerMultiprocessor * kH100.multiprocessors)
-          << "all must be resident";
+      ASSERT_LE(sort.blocks, kH100.multiprocessors) << "all must be resident";
     }
   }
 }

@@ -27,7 +27,7 @@ def resolve_directly(packet: OpOverloadPacket[..., Any]) -> None:
     packet.__class__ = _DirectPacket
     assert isinstance(packet, _DirectPacket)
     packet.overload_for = {}
-    for name in packet.overloads():
+    for name in packet.overloads():  # type: ignore[no-untyped-call]
         overload = getattr(packet, name)
         arguments = overload._schema.arguments
         first, second = (isinstance(a.type, torch.TensorType) for a in arguments[:2])

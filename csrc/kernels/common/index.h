@@ -3,10 +3,20 @@
 
 #include <cassert>
 #include <cstdint>
+#include <stdexcept>
 
-#include "kernels/common/host_device.h"
+#include "kernels/common/numeric.h"
 
 namespace fastpw {
+
+// A device assert that NDEBUG does not remove. The thread ends there, before it writes.
+FASTPW_HD void fail(const char* message) {
+#ifdef __CUDA_ARCH__
+  __assert_fail(message, __FILE__, __LINE__, __func__);
+#else
+  throw std::out_of_range(message);
+#endif
+}
 
 struct Index {
   const void* data = nullptr;
@@ -15,25 +25,40 @@ struct Index {
   bool is_64_bit = true;
   bool wraps = false;  // Whether negative values count from the end.
 
-  [[nodiscard]] FASTPW_HD int64_t load(int64_t offset) const {
-    return is_64_bit ? static_cast<const int64_t*>(data)[offset]
-                     : static_cast<const int32_t*>(data)[offset];
+  // Apart from checked(), so that a thread can start other loads before it looks at these.
+  template <typename Offset, int N>
+  [[nodiscard]] FASTPW_HD Array<int64_t, N> load(const Array<Offset, N>& offsets,
+                                                 int64_t scale = 1) const {
+    Array<int64_t, N> values;
+    const auto read = [&](const auto* typed) {
+      FASTPW_UNROLL
+      for (int i = 0; i < N; ++i) values[i] = typed[offsets[i] * scale];
+    };
+    is_64_bit ? read(static_cast<const int64_t*>(data)) : read(static_cast<const int32_t*>(data));
+    return values;
   }
 
-  // Apart from load(), so that a thread can have many loads in flight before it looks at one.
-  [[nodiscard]] FASTPW_HD int64_t checked(int64_t value) const {
-    if (wraps && value < 0) value += limit;
-#ifdef __CUDA_ARCH__
-    // Not assert(), which NDEBUG would remove. The failure ends the kernel before any write.
-    if (static_cast<uint64_t>(value) >= static_cast<uint64_t>(limit)) {
-      __assert_fail("fastpw: index out of range", __FILE__, __LINE__, __func__);
-    }
-#endif
-    return value;
+  template <int N>
+  [[nodiscard]] FASTPW_HD Array<int64_t, N> checked(Array<int64_t, N> values) const {
+    const auto all_in_range = [&] {
+      bool all = true;
+      FASTPW_UNROLL
+      for (int i = 0; i < N; ++i)
+        all &= static_cast<uint64_t>(values[i]) < static_cast<uint64_t>(limit);
+      return all;
+    };
+    if (all_in_range()) return values;
+    FASTPW_UNROLL
+    for (int i = 0; i < N; ++i) values[i] += wraps && values[i] < 0 ? limit : 0;
+    if (!all_in_range()) fail("fastpw: index out of range");
+    return values;
   }
 
+  [[nodiscard]] FASTPW_HD int64_t at_offset(int64_t offset) const {
+    return checked(load(Array<int64_t, 1>{offset}))[0];
+  }
   [[nodiscard]] FASTPW_HD int64_t operator[](int64_t position) const {
-    return checked(load(position * stride));
+    return at_offset(position * stride);
   }
 
   [[nodiscard]] Index from(int64_t offset) const {

@@ -48,7 +48,7 @@ struct Thread {
   static constexpr int kDepth = shape_of(kStep, sizeof(T)).depth;
   static constexpr int kUnroll = shape_of(kStep, sizeof(T)).unroll;
   static constexpr bool kPaired = kStep == Step::kColumnPair;
-  static constexpr bool kByColumn = kPaired || kStep == Step::kColumn;
+  static constexpr bool kByColumn = is_by_column(kStep);
   static constexpr int kAWidth = kByColumn ? kRows : kDepth;
   static constexpr int kBWidth = kPaired ? kRows : kDepth;
   using Sums = Array<Wide<T>, kRows>;
@@ -66,8 +66,7 @@ struct Thread {
     const Factor& factor = args.factors[f];
     const T* data = static_cast<const T*>(factor.data) + offset[f];
     if (!factor.index.data) return data;
-    return data +
-           factor.index.checked(factor.index.load(offset[kIndex + f])) * factor.indexed_stride;
+    return data + factor.index.at_offset(offset[kIndex + f]) * factor.indexed_stride;
   }
 
   __device__ Loaded load(const T* a, const T* b) const {
@@ -198,7 +197,7 @@ struct Thread {
 };
 
 template <typename T, Step kStep>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     direct_kernel(const __grid_constant__ DirectArgs<T> args) {
   const Lanes& lanes = args.grid.lanes;
   const uint32_t slot = blockIdx.x * lanes.slots + args.grid.slot();

@@ -25,7 +25,7 @@ cublasOperation_t operation_of(const Gemm::Matrix& matrix) {
 
 }  // namespace
 
-void launch(const Problem& problem, const Gemm& plan, cublasHandle_t handle) {
+void launch(const Problem& problem, const Gemm& plan, bool wide_out, cublasHandle_t handle) {
   // The handle comes with the user's choice on TF32. By default, a split sum may add up in half.
   cublasMath_t mode{};
   check(cublasGetMathMode(handle, &mode));
@@ -36,10 +36,11 @@ void launch(const Problem& problem, const Gemm& plan, cublasHandle_t handle) {
   const auto batch = calls.take(0);
   const Indexer<kOut + 1, int64_t> origin_of(calls);
   const cudaDataType_t type = data_type_of(problem.dtype);
+  const DType out_dtype = wide_out ? DType::kF32 : problem.dtype;
   cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
   visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
     const auto alpha = static_cast<Wide<T>>(problem.alpha);
-    const auto beta = static_cast<Wide<T>>(problem.bias ? problem.beta : 0);
+    const Wide<T> beta = 0;
     for (uint32_t call = 0; call < calls.count() && status == CUBLAS_STATUS_SUCCESS; ++call) {
       const auto origin = origin_of(call);
       const auto data = [&](int f) {
@@ -49,8 +50,8 @@ void launch(const Problem& problem, const Gemm& plan, cublasHandle_t handle) {
           handle, operation_of(plan.left), operation_of(plan.right), plan.m, plan.n, plan.k, &alpha,
           data(plan.left.factor), type, plan.left.leading, batch.stride[plan.left.factor],
           data(plan.right.factor), type, plan.right.leading, batch.stride[plan.right.factor], &beta,
-          static_cast<T*>(problem.out) + origin[kOut], type, plan.out_leading, batch.stride[kOut],
-          batch.size, sizeof(T) == 8 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+          advance(problem.out, origin[kOut], out_dtype), data_type_of(out_dtype), plan.out_leading,
+          batch.stride[kOut], batch.size, sizeof(T) == 8 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
           CUBLAS_GEMM_DEFAULT);
     }
   });

@@ -19,6 +19,7 @@ constexpr int64_t kGemmMaxCalls = 64;
 
 // Shorter vector runs, and longer unaligned ones, are better served by the other kernel.
 constexpr int64_t kDirectMinRunBytes = 32;
+constexpr int64_t kDirectMinOddRunBytes = 128;
 constexpr int64_t kStagedMaxRowBytes = 512;
 constexpr int64_t kStagedTileBytes = 24 << 10;
 constexpr int64_t kStagedMinTileBytes = 2 << 10;
@@ -47,8 +48,8 @@ std::optional<Gemm> plan_gemm(const Problem& problem) {
 
   const auto [shorter, longer] = std::minmax(m.size, n.size);
   const bool thin = shorter >= kGemmMinShort && longer >= kGemmMinLong;
-  if (k.size < kGemmMinDepth || k.size > kLaunchCount || !(thin || shorter >= kGemmMinSquare) ||
-      problem.outputs.count() * k.size < kGemmMinWork ||
+  if (k.size < (shorter >= kGemmMinLong ? 2 : kGemmMinDepth) || k.size > kLaunchCount ||
+      !(thin || shorter >= kGemmMinSquare) || problem.outputs.count() * k.size < kGemmMinWork ||
       gemm.batches.count() / gemm.batches[0].size > kGemmMaxCalls) {
     return std::nullopt;
   }
@@ -115,9 +116,9 @@ std::optional<Staged> plan_staged(const Problem& problem, int d, const Device& d
 // Whether the direct kernel's vectors cover whole sectors of the larger factor.
 bool fills_sectors(const Problem& problem, const Direct& direct) {
   if (direct.step == Step::kRowElements || direct.step == Step::kDotElements) return false;
-  const bool by_column = direct.step == Step::kColumn || direct.step == Step::kColumnPair;
-  const int64_t run = by_column ? direct.row.size : problem.summed[0].size;
-  return run * size_of(problem.dtype) >= kDirectMinRunBytes;
+  const int64_t run = is_by_column(direct.step) ? direct.row.size : problem.summed[0].size;
+  const int64_t bytes = run * size_of(problem.dtype);
+  return bytes % kSectorBytes == 0 ? bytes >= kDirectMinRunBytes : bytes >= kDirectMinOddRunBytes;
 }
 
 }  // namespace
@@ -130,6 +131,7 @@ Plan choose(const Problem& problem, const Device& device) {
   if (auto gemm = plan_gemm(problem)) return *gemm;
 
   const Direct direct = plan_direct(problem, device);
+  if (problem.summed.count() == 1 && !problem.bias && is_by_column(direct.step)) return Outer{};
   const bool short_rows = problem.summed.count() * size_of(problem.dtype) <= kStagedMaxRowBytes;
   if (short_rows && !fills_sectors(problem, direct)) {
     for (int d = problem.outputs.rank() - 1; d >= 0; --d) {
@@ -141,9 +143,9 @@ Plan choose(const Problem& problem, const Device& device) {
 
 const char* name_of(const Plan& plan) {
   if (const auto* direct = std::get_if<Direct>(&plan)) {
-    const bool by_column = direct->step == Step::kColumn || direct->step == Step::kColumnPair;
-    return by_column ? "matvec.columns" : "matvec.rows";
+    return is_by_column(direct->step) ? "matvec.columns" : "matvec.rows";
   }
+  if (std::holds_alternative<Outer>(plan)) return "matvec.outer";
   return std::holds_alternative<Staged>(plan) ? "matvec.staged" : "matvec.cublas";
 }
 

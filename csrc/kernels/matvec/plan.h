@@ -20,6 +20,10 @@ enum class Step : uint8_t {
   kColumnPair,   // A vector along the outputs from each factor.
 };
 
+constexpr bool is_by_column(Step step) {
+  return step == Step::kColumn || step == Step::kColumnPair;
+}
+
 struct StepShape {
   int rows;    // Outputs per thread.
   int depth;   // Summed elements per step.
@@ -93,7 +97,10 @@ struct Gemm {
   Layout<kOperands> batches;  // cuBLAS takes the first dimension, and we loop over the rest.
 };
 
-using Plan = std::variant<Direct, Staged, Gemm>;
+// Nothing is summed, and the rows are aligned: a job for the pointwise engine.
+struct Outer {};
+
+using Plan = std::variant<Direct, Staged, Gemm, Outer>;
 
 // `problem` is one that for_each_part() gave.
 Plan choose(const Problem& problem, const Device& device);

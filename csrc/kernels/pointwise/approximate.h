@@ -52,6 +52,28 @@ FASTPW_HD float reciprocal(float x) {
 #endif
 }
 
+// For x near 1.
+FASTPW_HD float normal_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
+// For x near 1, and good to the last bit or two.
+FASTPW_HD double normal_reciprocal(double x) {
+  double guess = 0;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(x));
+#else
+  guess = static_cast<float>(1 / x);
+#endif
+  const double error = std::fma(-x, guess, 1.0);
+  return std::fma(std::fma(error, error, error), guess, guess);
+}
+
 FASTPW_HD double reciprocal(double x) {
   return 1 / x;
 }

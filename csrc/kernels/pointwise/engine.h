@@ -2,7 +2,7 @@
 // which is how the tests exercise the very same code without a GPU.
 #pragma once
 
-#include "kernels/pointwise/flat.h"
+#include "kernels/pointwise/aligned.h"
 #include "kernels/pointwise/plan.h"
 #include "kernels/pointwise/strided.h"
 
@@ -30,8 +30,8 @@ template <typename F>
 const char* run(const F& functor, const Problem& whole, cudaStream_t stream) {
   return for_each_launch(whole, [&](const Problem& problem, const Plan& plan) {
     if constexpr (F::kComponents == 1) {
-      if (plan.kernel == Kernel::kFlat) {
-        return launch(Flat<F>(functor, problem, plan), plan.blocks, stream);
+      if (plan.kernel == Kernel::kAligned) {
+        return launch(Aligned<F>(functor, problem, plan), plan.blocks, stream);
       }
       if (plan.kernel == Kernel::kConverting) {
         return launch(Strided<F, true>(functor, problem, plan), plan.blocks, stream);

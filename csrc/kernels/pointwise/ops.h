@@ -29,6 +29,9 @@ const char* remainder(const Problem& problem, Constant divisor, cudaStream_t str
 // divisor's gradient <- gradient, dividend, divisor
 const char* remainder_backward(const Problem& problem, cudaStream_t stream);
 
+// result <- a, b; outer products
+const char* multiply(const Problem& problem, double scale, cudaStream_t stream);
+
 // result <- a, b
 const char* cross(const Problem& problem, cudaStream_t stream);
 // a's gradient, b's gradient <- gradient, a, b

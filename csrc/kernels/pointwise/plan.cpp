@@ -12,6 +12,7 @@ constexpr int64_t kTileMinRowBytes = 64;
 constexpr int64_t kTileColumnBytes = 128;
 // From this step on, the lanes of one load of a run touch too many cache lines.
 constexpr int64_t kInterleaveMinStep = 3;
+constexpr int64_t kInterleaveMinVectorStep = 5;
 
 bool is_linear(const Layout<kMaxOperands>& layout, int k) {
   int64_t expected = layout[0].stride[k];
@@ -22,13 +23,16 @@ bool is_linear(const Layout<kMaxOperands>& layout, int k) {
   return true;
 }
 
-bool is_flat(const Problem& problem) {
-  if (problem.layout.rank() > 1 || problem.components > 1) return false;
+bool suits_aligned(const Problem& problem) {
+  const auto& layout = problem.layout;
+  const int run = kVectorBytes / size_of(problem.dtype);
+  if (problem.components > 1 || (layout.rank() > 1 && layout[0].size % run != 0)) return false;
   for (int k = 0; k < problem.outputs + problem.inputs; ++k) {
     const void* data = problem.operands[k].data;
-    const int64_t step = problem.layout[0].stride[k];
-    const bool uniform = step == 0 && (k >= problem.outputs || problem.layout.rank() == 0);
-    if (data && !uniform && (step != 1 || !is_aligned(data, kVectorBytes))) return false;
+    const int64_t step = layout[0].stride[k];
+    if (!data || (step == 0 && (k >= problem.outputs || layout.rank() == 0))) continue;
+    if (step != 1 || !is_aligned(data, kVectorBytes) || !layout.strides_divide(k, run, 1))
+      return false;
   }
   return true;
 }
@@ -65,7 +69,8 @@ bool suits_runs(const Problem& problem, const Plan& plan, int run) {
     const int64_t step = layout[0].stride[k];
     if (!operand.data) continue;
     const bool is_input = k >= problem.outputs;
-    if (is_input && step < kInterleaveMinStep) continue;
+    if (is_input && step < (problem.components > 1 ? kInterleaveMinVectorStep : kInterleaveMinStep))
+      continue;
     if (step != 1 && !is_packed(problem, k)) return false;
     const bool rows_align = layout[0].size % run == 0 && layout.strides_divide(k, run, 1);
     if (!rows_align && (plan.linear >> k & 1U) == 0) return false;
@@ -96,7 +101,7 @@ void plan_tiles(const Problem& problem, int transposed, int run, int runs_per_bl
 }  // namespace
 
 const char* Plan::name() const {
-  if (kernel == Kernel::kFlat) return "pointwise.flat";
+  if (kernel == Kernel::kAligned) return layout.rank() > 1 ? "pointwise.aligned" : "pointwise.flat";
   if (kernel == Kernel::kConverting) return "pointwise.converting";
   return walk == Walk::kTiles ? "pointwise.tiled" : "pointwise.strided";
 }
@@ -109,13 +114,13 @@ Plan choose(const Problem& problem) {
   });
   if (converts) {
     plan.kernel = Kernel::kConverting;
-  } else if (!is_flat(problem)) {
+  } else if (!suits_aligned(problem)) {
     plan.kernel = Kernel::kStrided;
   }
 
   const int run = run_length(plan.kernel, size_of(problem.dtype), problem.components);
   const int runs_per_block = kThreads * runs_per_thread(problem.inputs, problem.components);
-  if (plan.kernel != Kernel::kFlat) {
+  if (plan.kernel != Kernel::kAligned) {
     for (int k = 0; k < kMaxOperands; ++k) plan.linear |= is_linear(plan.layout, k) ? 1U << k : 0;
     if (const int transposed = transposed_dim(problem); transposed != 0) {
       plan_tiles(problem, transposed, run, runs_per_block, plan);

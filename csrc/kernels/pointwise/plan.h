@@ -30,7 +30,7 @@ struct Problem {
 };
 
 enum class Kernel : uint8_t {
-  kFlat,        // Contiguous and aligned, or one value throughout.
+  kAligned,     // Each run of each operand is an aligned vector, or one value.
   kStrided,     // Any strides.
   kConverting,  // Any strides and dtypes.
 };
@@ -44,9 +44,10 @@ enum class Walk : uint8_t {
 
 // Items that a thread loads at once from one operand.
 constexpr int run_length(Kernel kernel, int element_bytes, int components) {
-  const int most = kernel == Kernel::kFlat ? 16 : 8;
+  const int most = kernel == Kernel::kAligned ? 16 : 8;
   const int items = lesser(kVectorBytes / element_bytes, most);
-  return kernel == Kernel::kConverting || components > 1 ? lesser(items, 4) : items;
+  if (kernel == Kernel::kConverting) return 4;
+  return components > 1 ? lesser(items, 4) : items;
 }
 
 // Two runs of one input keep 32 KiB or more in flight on a multiprocessor.
@@ -55,7 +56,7 @@ constexpr int runs_per_thread(int inputs, int components) {
 }
 
 struct Plan {
-  Kernel kernel = Kernel::kFlat;
+  Kernel kernel = Kernel::kAligned;
   Walk walk = Walk::kRuns;
   Layout<kMaxOperands> layout;
   uint32_t blocks = 0;

@@ -7,32 +7,9 @@
 #include "kernels/pointwise/approximate.h"
 #include "kernels/pointwise/functor.h"
 #include "kernels/pointwise/ops.h"
+#include "kernels/pointwise/real_pow.h"
 
 namespace fastpw::pointwise {
-
-// log2(x) for x >= 0, with a relative error small enough for half results of any exponent.
-FASTPW_HD float half_log2(float x) {
-  const float t = x - 1;
-  // Taylor series of log2(1 + t), for where the hardware's absolute error would show.
-  const float near_one = t * fmaf(t, fmaf(t, 0.48089835F, -0.72134752F), 1.44269504F);
-  return fabsf(t) < 0x1p-6F ? near_one : approximate::log2(x);
-}
-
-// pow in float32 that is good enough to round to half, in a third of the instructions.
-FASTPW_HD float half_pow(float base, float exponent) {
-  const float size = fabsf(base);
-  float result = approximate::exp2(exponent * half_log2(size));
-  if (size == 1 || exponent == 0) result = 1;
-  if (std::signbit(base)) {
-    const float parity = fabsf(fmaf(truncf(0.5F * exponent), -2, exponent));
-    if (parity == 1) {
-      result = -result;
-    } else if (parity != 0 && !std::isinf(exponent) && size != 0 && !std::isinf(size)) {
-      result = NAN;
-    }
-  }
-  return result;
-}
 
 // Wraps, so it multiplies unsigned.
 template <typename Int>
@@ -51,10 +28,8 @@ FASTPW_HD Int integer_pow(Int base, Int exponent) {
 template <typename T>
 struct Power : Functor<T, 2> {
   FASTPW_HD Wide<T> operator()(Wide<T> base, Wide<T> exponent) const {
-    if constexpr (kIsHalf<T>) {
-      return half_pow(base, exponent);
-    } else if constexpr (kIsFloating<T>) {
-      return std::pow(base, exponent);
+    if constexpr (kIsFloating<T>) {
+      return real_pow<T>(base, exponent);
     } else {
       return integer_pow(base, exponent);
     }

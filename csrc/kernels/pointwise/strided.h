@@ -11,6 +11,33 @@
 
 namespace fastpw::pointwise {
 
+// Stores a thread's neighbouring packs. If each lane's follow the last lane's, the warp trades them
+// first so that every store fills whole sectors, which takes a third off a write-bound kernel.
+template <typename T, typename P, int N>
+FASTPW_HD void store_packed(T* to, const Array<P, N>& packs, [[maybe_unused]] bool warp_is_linear) {
+  using Raw = Bits<sizeof(P)>;
+  auto* out = reinterpret_cast<Raw*>(to);
+#ifdef __CUDA_ARCH__
+  if (warp_is_linear) {
+    __shared__ Raw shared[kThreads * N];
+    const int lane = threadIdx.x % kWarpSize;
+    Raw* own = shared + (threadIdx.x * N);
+    __syncwarp();
+    FASTPW_UNROLL
+    for (int i = 0; i < N; ++i) own[i] = bit_cast<Raw>(packs[i]);
+    __syncwarp();
+    FASTPW_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const int at = (i * kWarpSize) + lane - (lane * N);
+      out[at] = own[at];
+    }
+    return;
+  }
+#endif
+  FASTPW_UNROLL
+  for (int i = 0; i < N; ++i) out[i] = bit_cast<Raw>(packs[i]);
+}
+
 template <typename F, bool Converting>
 class Strided {
   using T = typename F::Element;
@@ -26,6 +53,8 @@ class Strided {
         indexer_(plan.layout),
         count_(plan.layout.count()),
         rows_(count_ / plan.layout[0].size),
+        row_reciprocal_(short_row_reciprocal(plan.layout[0].size)),
+        plane_(plan.layout[0].size * plan.layout[1].size),
         lead_(plan.lead),
         linear_(plan.linear),
         tiles_across_(plan.tiles_across),
@@ -53,10 +82,17 @@ class Strided {
   }
 
  private:
+  // Exact for numerators below 2^16.
+  static uint32_t short_row_reciprocal(int64_t width) {
+    return width > 1 && width < (1 << 15) ? ceil_div(int64_t{1} << 32, width) : 0;
+  }
+
   struct Run {
     uint32_t first;
     int length;
     uint32_t regular;  // Bit k: the run is whole, and operand k has one stride along it.
+    bool spans_rows;   // The run is whole, and stays within the two fastest dimensions.
+    uint32_t column;
     Array<uint32_t, F::kOperands> offset;
   };
 
@@ -81,6 +117,7 @@ class Strided {
       run.first = (((block * kRuns) + (slot / kThreads)) * kThreads * kRun) + (slot % kThreads);
       run.length = ceil_div(static_cast<int>(count_ - run.first), kThreads);
       run.regular = 0;
+      run.spans_rows = false;
       return run;
     }
     if (walk_ == Walk::kTiles) {
@@ -98,7 +135,10 @@ class Strided {
       run.length = lesser<int>(start + kRun, count_) - static_cast<int>(run.first);
     }
     run.offset = indexer_(run.first);
-    const bool within_row = width.modulo(run.first) + kRun <= width.value();
+    run.column = width.modulo(run.first);
+    const bool within_row = run.column + kRun <= width.value();
+    run.spans_rows = run.length == kRun && row_reciprocal_ != 0 &&
+                     plane_.modulo(run.first) + kRun <= plane_.value();
     run.regular = run.length < kRun ? 0 : (within_row ? ~0U : linear_);
     return run;
   }
@@ -111,6 +151,16 @@ class Strided {
     if (run.regular >> K & 1) {
       FASTPW_UNROLL
       for (int j = 0; j < kRun; ++j) result[j] = run.offset[K] + (j * step);
+      return result;
+    }
+    if (run.spans_rows) {
+      // Each end of a row that the run passes moves the offset on by the same amount.
+      const uint32_t carry = indexer_.stride[1][K] - (indexer_.size[0].value() * step);
+      FASTPW_UNROLL
+      for (int j = 0; j < kRun; ++j) {
+        const uint32_t rows = multiply_high(run.column + j, row_reciprocal_);
+        result[j] = run.offset[K] + (j * step) + (rows * carry);
+      }
       return result;
     }
     const uint32_t hop = walk_ == Walk::kInterleaved ? kThreads : 1;
@@ -173,10 +223,11 @@ class Strided {
       const auto at = offsets<K>(run);
       visit_bits<K>([&]<typename B>(B) {
         FASTPW_UNROLL
-        for (int c = 0; c < kComponents; ++c) {
-          const B* data = static_cast<const B*>(operand.data) + (c * operand.component_stride);
+        for (int j = 0; j < kRun; ++j) {
+          const B* item = static_cast<const B*>(operand.data) + at[j];
           FASTPW_UNROLL
-          for (int j = 0; j < kRun; ++j) input.component[c].template set<sizeof(B)>(j, data[at[j]]);
+          for (int c = 0; c < kComponents; ++c)
+            input.component[c].template set<sizeof(B)>(j, item[c * operand.component_stride]);
         }
       });
       return;
@@ -240,29 +291,30 @@ class Strided {
       const auto rounded = [&](int j, int c) {
         return convert<S>(convert<T>(component_of(values[j], c)));
       };
-      FASTPW_UNROLL
-      for (int c = 0; c < kComponents; ++c) {
-        Pack<S, kRun> pack;
-        if (kComponents > 1 && form == Form::kPacked) {
-          FASTPW_UNROLL
-          for (int j = 0; j < kRun; ++j) {
-            pack[j] = rounded(((c * kRun) + j) / kComponents, ((c * kRun) + j) % kComponents);
-          }
-          store_pack(data + run.offset[K] + (c * kRun), pack);
-          continue;
+      if (form == Form::kSpread) {
+        FASTPW_UNROLL
+        for (int e = 0; e < kRun * kComponents; ++e) {
+          const int j = e / kComponents;
+          const int c = e % kComponents;
+          if (j < run.length) data[at[j] + (c * operand.component_stride)] = rounded(j, c);
         }
-        S* plane = data + (c * operand.component_stride);
-        if (form == Form::kSpread) {
-          FASTPW_UNROLL
-          for (int j = 0; j < kRun; ++j) {
-            if (j < run.length) plane[at[j]] = rounded(j, c);
-          }
-        } else {
-          FASTPW_UNROLL
-          for (int j = 0; j < kRun; ++j) pack[j] = rounded(j, c);
-          store_pack(plane + run.offset[K], pack);
-        }
+        return;
       }
+      const bool packed = kComponents > 1 && form == Form::kPacked;
+      Array<Pack<S, kRun>, kComponents> packs;
+      FASTPW_UNROLL
+      for (int e = 0; e < kRun * kComponents; ++e) {
+        packs[e / kRun][e % kRun] =
+            packed ? rounded(e / kComponents, e % kComponents) : rounded(e % kRun, e / kRun);
+      }
+      if constexpr (kComponents > 1) {
+        const bool warp_is_linear = walk_ == Walk::kRuns && (linear_ >> K & 1) != 0 &&
+                                    (run.first | (kWarpSize * kRun - 1)) < count_;
+        if (packed) return store_packed(data + run.offset[K], packs, warp_is_linear);
+      }
+      FASTPW_UNROLL
+      for (int c = 0; c < kComponents; ++c)
+        store_pack(data + run.offset[K] + (c * operand.component_stride), packs[c]);
     };
     if constexpr (!Converting) {
       write(Type<T>{});
@@ -295,6 +347,8 @@ class Strided {
   int bytes_[F::kOperands];
   uint32_t count_;
   uint32_t rows_;
+  uint32_t row_reciprocal_;  // Divides by the width of a short row; 0 for long ones.
+  Divisor plane_;
   uint32_t lead_;
   uint32_t linear_;
   Divisor tiles_across_;

@@ -23,10 +23,12 @@ struct AtomicArgs {
   void* out;
   const void* source;
   Index index;
-  Indexer<3, int64_t> items;
+  Indexer<3> items;
   int64_t first_row;
-  int64_t rows;
-  int64_t row_stride;
+  uint64_t rows;
+  uint64_t row_stride;
+  int64_t source_step;
+  int filled;
   Constant alpha;
   uint32_t count;
   uint32_t period;
@@ -36,6 +38,7 @@ struct AtomicArgs {
   uint32_t slots;
   uint32_t copies;
   uint32_t row_items;
+  uint32_t merge_votes;  // 0: never merge.
 };
 
 // Leaves the total of each key with the first lane that has it, and says which lanes those are.
@@ -77,8 +80,7 @@ class Table {
   __device__ bool try_add(uint32_t key, const Array<Sum, Width>& sums) {
     const uint32_t place = args_.keys.modulo(key);
     // A claimed slot never changes hands, so a stale read only costs a compare-and-swap.
-    uint32_t owner = cuda::atomic_ref<uint32_t, cuda::thread_scope_block>(keys_[place])
-                         .load(cuda::memory_order_relaxed);
+    uint32_t owner = *static_cast<volatile uint32_t*>(&keys_[place]);
     if (owner == kFreeSlot) owner = atomicCAS(&keys_[place], kFreeSlot, key);
     if (owner != key && owner != kFreeSlot) return false;
     const uint32_t slot = place * args_.copies + (threadIdx.x & (args_.copies - 1));
@@ -111,7 +113,30 @@ class Table {
   uint32_t* keys_;
 };
 
-template <typename T, int Width, int Items>
+// A pack of the source, as its loads deliver it.
+template <typename T, int Width, bool Vector>
+struct SourcePack {
+  std::conditional_t<Vector, Bits<Width * sizeof(T)>, Array<T, Width>> raw;
+
+  __device__ void load(const AtomicArgs& args, uint32_t offset) {
+    const T* from = static_cast<const T*>(args.source) + offset;
+    if constexpr (Vector) {
+      raw = bit_cast<decltype(raw)>(load_once<Width>(from));
+    } else {
+      FASTPW_UNROLL
+      for (int j = 0; j < Width; ++j) raw[j] = from[lesser(j, args.filled - 1) * args.source_step];
+    }
+  }
+
+  __device__ Array<Wide<T>, Width> scaled(Wide<T> alpha) const {
+    Array<Wide<T>, Width> sums;
+    FASTPW_UNROLL
+    for (int j = 0; j < Width; ++j) sums[j] = alpha * widen(bit_cast<Array<T, Width>>(raw)[j]);
+    return sums;
+  }
+};
+
+template <typename T, int Width, bool Vector, int Items>
 __global__ void __launch_bounds__(1024) atomic_kernel(const __grid_constant__ AtomicArgs args) {
   using Sum = Wide<T>;
   extern __shared__ uint64_t memory[];
@@ -128,28 +153,25 @@ __global__ void __launch_bounds__(1024) atomic_kernel(const __grid_constant__ At
     for (int i = 0; i < Items; ++i)
       items[i] = lesser(first + i * blockDim.x + threadIdx.x, end - 1);
     const auto offsets = args.items.offsets(items);
-    int64_t rows[Items];
-    Pack<T, Width> packs[Items];
+    SourcePack<T, Width, Vector> packs[Items];
     FASTPW_UNROLL
     for (int i = 0; i < Items; ++i) {
-      rows[i] = args.index.load(offsets[i][kPosition]);
-      packs[i] = load_once<Width>(static_cast<const T*>(args.source) + offsets[i][kSource]);
+      packs[i].load(args, offsets[i][kSource]);
+      items[i] = offsets[i][kPosition];
     }
+    const auto rows = args.index.checked(args.index.load(items));
     FASTPW_UNROLL
     for (int i = 0; i < Items; ++i) {
-      const int64_t row = args.index.checked(rows[i]) - args.first_row;
-      const int64_t offset = row * args.row_stride + offsets[i][kOut];
-      bool live = first + i * blockDim.x + threadIdx.x < end && uint64_t(row) < uint64_t(args.rows);
-      Array<Sum, Width> sums;
-      FASTPW_UNROLL
-      for (int j = 0; j < Width; ++j) sums[j] = alpha * widen(packs[i][j]);
+      const uint64_t row = rows[i] - args.first_row;
+      const uint64_t offset = static_cast<uint32_t>(row) * args.row_stride + offsets[i][kOut];
+      bool live = first + i * blockDim.x + threadIdx.x < end && row < args.rows;
+      auto sums = packs[i].scaled(alpha);
       if (args.slots != 0) {
-        const uint32_t key = live ? static_cast<uint64_t>(offset) / Width : kFreeSlot;
-        if (args.row_items < kWarpSize / 2 && args.copies < kWarpSize) {
+        const uint32_t key = live ? offset / Width : kFreeSlot;
+        if (args.merge_votes != 0) {
           const uint32_t next = __shfl_sync(kAllLanes, key, threadIdx.x + args.row_items);
-          if (__popc(__ballot_sync(kAllLanes, next == key)) >= kMergeMinPairs * args.row_items) {
+          if (__popc(__ballot_sync(kAllLanes, next == key)) >= args.merge_votes)
             live &= merge_duplicates(key, sums);
-          }
         }
         live = live && !table.try_add(key, sums);
       }
@@ -159,18 +181,20 @@ __global__ void __launch_bounds__(1024) atomic_kernel(const __grid_constant__ At
   if (args.slots != 0) table.flush(out);
 }
 
-template <typename T, int Width>
+template <typename T, int Width, bool Vector>
 void launch(const Problem& problem, const FlatItems& whole, const Device& device) {
-  for_each_piece(whole.layout, 0, [&](const Layout<3>& layout, const Offsets<3>& origin) {
+  for_each_piece(whole.layout, 3, [&](const Layout<3>& layout, const Offsets<3>& origin) {
     const AtomicPlan plan = plan_atomic(problem, {Width, layout, whole.entry_dim}, device);
     const AtomicArgs args{
         .out = static_cast<Target<T>*>(problem.out) + origin[kOut],
         .source = static_cast<const T*>(problem.source) + origin[kSource],
         .index = problem.index.from(origin[kPosition]),
-        .items = Indexer<3, int64_t>(layout),
+        .items = Indexer<3>(layout),
         .first_row = problem.first_row,
-        .rows = problem.rows,
-        .row_stride = problem.row_stride[kOut],
+        .rows = static_cast<uint64_t>(problem.rows),
+        .row_stride = static_cast<uint64_t>(problem.row_stride[kOut]),
+        .source_step = whole.source_step.value_or(1),
+        .filled = whole.filled,
         .alpha = problem.alpha,
         .count = static_cast<uint32_t>(layout.count()),
         .period = plan.period,
@@ -180,10 +204,13 @@ void launch(const Problem& problem, const FlatItems& whole, const Device& device
         .slots = plan.slots,
         .copies = plan.copies,
         .row_items = plan.row_items,
+        .merge_votes = plan.row_items < kWarpSize / 4 && plan.copies < kWarpSize / 4
+                           ? kMergeMinPairs * plan.row_items
+                           : 0,
     };
     const auto kernel = args.chunk <= static_cast<uint32_t>(plan.threads)
-                            ? atomic_kernel<T, Width, 1>
-                            : atomic_kernel<T, Width, kAtomicItems>;
+                            ? atomic_kernel<T, Width, Vector, 1>
+                            : atomic_kernel<T, Width, Vector, kAtomicItems>;
     const int shared_bytes = plan.slots * (sizeof(uint32_t) + Width * sizeof(Wide<T>));
     allow_shared_bytes(kernel, shared_bytes, device);
     kernel<<<plan.blocks, plan.threads, shared_bytes, device.stream>>>(args);
@@ -194,9 +221,10 @@ void add(const Problem& problem, const Device& device) {
   const FlatItems items = flatten_scatter(problem);
   visit_summand(problem.dtype, [&]<typename T>(Type<T>) {
     if constexpr (std::is_same_v<Wide<T>, float>) {
-      if (items.width == 4) return launch<T, 4>(problem, items, device);
+      if (items.source_step) return launch<T, kAtomicWidth, false>(problem, items, device);
+      if (items.width > 1) return launch<T, kAtomicWidth, true>(problem, items, device);
     }
-    launch<T, 1>(problem, items, device);
+    launch<T, 1, true>(problem, items, device);
   });
 }
 
@@ -204,10 +232,10 @@ void add(const Problem& problem, const Device& device) {
 
 void scatter_atomic(const Problem& problem, void* workspace, const Device& device) {
   if (!is_half(problem.dtype)) return add(problem, device);
-  const Problem redirected = redirect(problem, workspace);
-  open_scratch(redirected, device);
-  add(redirected, device);
-  close_scratch(redirected, problem, device);
+  const Scratch scratch = plan_scratch(problem, workspace);
+  open_scratch(scratch, device);
+  add(scratch.problem, device);
+  close_scratch(scratch, problem.out, device);
 }
 
 }  // namespace fastpw::scatter

@@ -7,6 +7,7 @@ namespace fastpw::scatter {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kItems = 4;
 
 struct GatherArgs {
   void* out;
@@ -15,62 +16,77 @@ struct GatherArgs {
   Indexer<3> items;
   int64_t row_stride;
   uint32_t count;
-  int element_bytes;
+  uint32_t repeat_step[2];
+  uint32_t last_repeat[2];
 };
 
-template <typename Raw, int Items>
+template <typename Raw, int Items, int Repeats>
 __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant__ GatherArgs args) {
   const uint32_t first = blockIdx.x * Items * kThreads + threadIdx.x;
   Array<uint32_t, Items> items;
   FASTPW_UNROLL
   for (int i = 0; i < Items; ++i) items[i] = lesser(first + i * kThreads, args.count - 1);
   const auto offsets = args.items.offsets(items);
-  int64_t rows[Items];
   FASTPW_UNROLL
-  for (int i = 0; i < Items; ++i) rows[i] = args.index.load(offsets[i][kPosition]);
-  FASTPW_UNROLL
-  for (int i = 0; i < Items; ++i) rows[i] = args.index.checked(rows[i]);
-  Raw packs[Items];
+  for (int i = 0; i < Items; ++i) items[i] = offsets[i][kPosition];
+  const auto rows = args.index.checked(args.index.load(items));
+  // The last repeat may overlap the one before, which only copies some packs twice.
+  const auto repeat = [&](int k, int r) {
+    return lesser(r * args.repeat_step[k], args.last_repeat[k]);
+  };
+
+  Raw packs[Items][Repeats];
   FASTPW_UNROLL
   for (int i = 0; i < Items; ++i) {
-    const int64_t offset = rows[i] * args.row_stride + offsets[i][kSource];
-    packs[i] = *reinterpret_cast<const Raw*>(static_cast<const char*>(args.source) +
-                                             offset * args.element_bytes);
+    const Raw* from =
+        static_cast<const Raw*>(args.source) + rows[i] * args.row_stride + offsets[i][kSource];
+    FASTPW_UNROLL
+    for (int r = 0; r < Repeats; ++r) packs[i][r] = from[repeat(kSource, r)];
   }
   FASTPW_UNROLL
   for (int i = 0; i < Items; ++i) {
-    char* to = static_cast<char*>(args.out) + uint64_t{offsets[i][kOut]} * args.element_bytes;
+    if (first + i * kThreads >= args.count) break;
+    Raw* to = static_cast<Raw*>(args.out) + offsets[i][kOut];
     // Marked as streaming, so that the output does not push the source's rows out of L2.
-    if (first + i * kThreads < args.count) __stcs(reinterpret_cast<Raw*>(to), packs[i]);
+    FASTPW_UNROLL
+    for (int r = 0; r < Repeats; ++r) __stcs(to + repeat(kOut, r), packs[i][r]);
   }
 }
 
 template <typename Raw>
 void launch(const GatherArgs& args, const Device& device) {
-  constexpr int kItems = sizeof(Raw) > 4 ? 4 : 8;
-  if (args.count < static_cast<uint32_t>(device.multiprocessors) * kThreads * kItems) {
-    gather_kernel<Raw, 1><<<ceil_div(args.count, kThreads), kThreads, 0, device.stream>>>(args);
-  } else {
-    gather_kernel<Raw, kItems>
-        <<<ceil_div(args.count, kThreads * kItems), kThreads, 0, device.stream>>>(args);
+  const auto run = [&](auto* kernel, int items) {
+    kernel<<<ceil_div(args.count, kThreads * items), kThreads, 0, device.stream>>>(args);
+  };
+  if constexpr (sizeof(Raw) <= 4) {
+    if (args.repeat_step[kOut] != 0) return run(gather_kernel<Raw, kItems, kRepeats>, kItems);
   }
+  const bool few = args.count < static_cast<uint32_t>(device.multiprocessors) * kThreads * kItems;
+  few ? run(gather_kernel<Raw, 1, 1>, 1) : run(gather_kernel<Raw, kItems, 1>, kItems);
 }
 
 }  // namespace
 
 void gather_rows(const Problem& problem, const Device& device) {
   const FlatItems items = flatten_gather(problem, device);
-  for_each_piece(items.layout, 3, [&](const Layout<3>& layout, const Offsets<3>& origin) {
-    const GatherArgs args{
+  for_each_piece(items.layout, 3, [&](Layout<3> layout, const Offsets<3>& origin) {
+    // The kernel counts in packs.
+    for (auto& dim : layout.dims()) {
+      for (const int k : {kOut, kSource}) dim.stride[k] /= items.width;
+    }
+    GatherArgs args{
         .out = advance(problem.out, origin[kOut], problem.dtype),
         .source = advance(problem.source, origin[kSource], problem.dtype),
         .index = problem.index.from(origin[kPosition]),
         .items = Indexer<3>(layout),
-        .row_stride = problem.row_stride[kSource],
+        .row_stride = problem.row_stride[kSource] / items.width,
         .count = static_cast<uint32_t>(layout.count()),
-        .element_bytes = size_of(problem.dtype),
     };
-    visit_raw(items.width * args.element_bytes,
+    for (const int k : {kOut, kSource}) {
+      args.repeat_step[k] = items.repeat_step[k] / items.width;
+      args.last_repeat[k] = items.last_repeat[k] / items.width;
+    }
+    visit_raw(items.width * size_of(problem.dtype),
               [&]<typename Raw>(Type<Raw>) { launch<Raw>(args, device); });
   });
 }

@@ -51,15 +51,13 @@ __device__ uint32_t collect(const LocalArgs& args, Entry* found) {
   const uint32_t begin = blockIdx.y * args.range;
   const uint32_t end = lesser(begin + args.range, args.entries);
   for (uint32_t first = begin + threadIdx.x; first < end; first += kSumThreads * kScanBatch) {
-    int64_t values[kScanBatch];
+    Array<uint32_t, kScanBatch> positions;
+    FASTPW_UNROLL
+    for (int b = 0; b < kScanBatch; ++b) positions[b] = lesser(first + b * kSumThreads, end - 1);
+    const auto rows = args.index.checked(args.index.load(positions, args.index.stride));
     FASTPW_UNROLL
     for (int b = 0; b < kScanBatch; ++b) {
-      values[b] = args.index.load(lesser(first + b * kSumThreads, end - 1) * args.index.stride);
-    }
-    FASTPW_UNROLL
-    for (int b = 0; b < kScanBatch; ++b) {
-      const Entry entry{static_cast<uint32_t>(args.index.checked(values[b])),
-                        first + b * kSumThreads};
+      const Entry entry{static_cast<uint32_t>(rows[b]), first + b * kSumThreads};
       if (entry.position < end && multiply_high(hash(entry.row), args.classes) == blockIdx.z) {
         found[atomicAdd(&count, 1U)] = entry;
       }
@@ -76,11 +74,9 @@ __device__ void group(Entry* list, uint32_t count, uint32_t classes, uint32_t* t
   __shared__ uint32_t placed;
   const uint32_t slots = 2 * count;
   const auto each_entry = [&](auto&& body) {
-    FASTPW_UNROLL
-    for (int i = 0; i < kMostPerThread; ++i) {
-      if (i * kSumThreads + threadIdx.x >= count) break;
-      body(i, i * kSumThreads + threadIdx.x);
-    }
+  // Most blocks go round once, and unrolled code would cost them more to fetch than to run.
+#pragma unroll 1
+    for (uint32_t i = 0, e = threadIdx.x; e < count; ++i, e += kSumThreads) body(i, e);
     __syncthreads();
   };
 
@@ -121,7 +117,7 @@ __global__ void __launch_bounds__(kSumThreads)
   if (threadIdx.x == 0) list[-1].row = list[count].row = kNoRow;
   group(list, count, args.classes, reinterpret_cast<uint32_t*>(list + args.range + 1));
   const L lane(args.sum, blockIdx.x);
-  sum_tile<Weights::kNone, 8>(lane, list, nullptr, count, AtomicSink<L>{lane});
+  sum_tile<Weights::kNone, 4>(lane, list, nullptr, count, AtomicSink<L>{lane});
 }
 
 }  // namespace

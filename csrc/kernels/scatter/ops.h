@@ -10,9 +10,9 @@ void scatter_atomic(const Problem& problem, void* workspace, const Device& devic
 void scatter_local(const Problem& problem, const Device& device);
 void scatter_sorted(const Problem& problem, void* workspace, const Device& device);
 
-// `scratch` is `problem` after redirect(). Closing adds its sums to the real output.
-void open_scratch(const Problem& scratch, const Device& device);
-void close_scratch(const Problem& scratch, const Problem& problem, const Device& device);
+// Closing adds the scratch's sums to the real output.
+void open_scratch(const Scratch& scratch, const Device& device);
+void close_scratch(const Scratch& scratch, void* out, const Device& device);
 
 // Lists the entries of `problem` by row, and by position within a row.
 void sort_entries(const Problem& problem, Entry* sorted, void* scratch, const Device& device);

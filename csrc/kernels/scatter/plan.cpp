@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <initializer_list>
+#include <numeric>
 
 namespace fastpw::scatter {
 namespace {
@@ -13,10 +14,14 @@ namespace {
 constexpr int64_t kNarrowRowBytes = 64;
 // Up to this many bytes of source, one launch beats the sort's fixed cost.
 constexpr int64_t kSmallSourceBytes = 32 << 20;
-constexpr int64_t kLocalSourceBytes = 16 << 20;
+constexpr int64_t kLocalSourceBytes = 24 << 20;
+// Two ranges leave so few atomics that the size of the source does not matter.
+constexpr int64_t kLocalAnyWidthEntries = int64_t{2} * kMaxRange;
 // Half sums get float32 scratch for the whole output when it is this small beside the input.
 constexpr int64_t kScratchBytesPerEntry = 32;
 constexpr int64_t kSourceBytesPerScratchByte = 4;
+
+constexpr int64_t kFewBlocksEntries = 1 << 15;
 
 constexpr int64_t kSlabBytes = 512;
 constexpr int64_t kGatheredSlabBytes = 256;
@@ -28,12 +33,15 @@ constexpr int64_t kMinRange = 2048;
 constexpr int64_t kLocalBlocksPerMultiprocessor = 3;
 
 constexpr int64_t kTableMinItems = 1 << 17;
-constexpr int64_t kTableBytes = 64 << 10;
-constexpr int64_t kTableThreads = 1024;
+constexpr int64_t kTableBytes = 32 << 10;
+constexpr int64_t kTableThreads = 512;
+// A block with a larger table has its multiprocessor to itself, and so gets twice the threads.
+constexpr int64_t kSharedTableBytes = 96 << 10;
 
 // A gather that revisits rows goes slab by slab when that keeps the rows in L2.
 constexpr int64_t kGatherSlabBytes = 128;
 constexpr int64_t kGatherMinRevisits = 3;
+constexpr int64_t kRepeatMinPacks = 32;
 
 bool fits_packs(const Problem& problem, int k, const void* data, int64_t width) {
   const Layout<3>& columns = problem.columns;
@@ -56,30 +64,45 @@ int pack_width(const Problem& problem, std::initializer_list<int> pack_bytes) {
   return 1;
 }
 
-Slabs plan_slabs(const Problem& problem) {
+// Elements of one entry that lie closer together in operand `k` than its entries do.
+int64_t row_elements(const Problem& problem, int k) {
+  int64_t count = 1;
+  for (const auto& dim : problem.columns.dims()) {
+    if (dim.stride[k] < problem.row_stride[k] || problem.row_stride[k] == 0) count *= dim.size;
+  }
+  return count;
+}
+
+int64_t row_elements(const Problem& problem) {
+  return std::min(row_elements(problem, kOut), row_elements(problem, kSource));
+}
+
+// Whether several entries of the source share the sectors that any one of them is read from.
+bool shares_sectors(const Problem& problem) {
+  return row_elements(problem) * size_of(problem.dtype) < int64_t{2} * kSectorBytes;
+}
+
+Slabs plan_slabs(const Problem& problem, const Device& device) {
   Slabs slabs;
   if (size_of(problem.dtype) > 1) slabs.width = pack_width(problem, {kVectorBytes, 4});
-  const int64_t pack_bytes = int64_t{slabs.width} * size_of(problem.dtype);
+  const int pack_bytes = slabs.width * size_of(problem.dtype);
   slabs.packs = problem.columns.count() / slabs.width;
-  const uint32_t lanes = ceil_div(slabs.packs, packs_per_lane(static_cast<int>(pack_bytes)));
-  slabs.count =
-      ceil_div(lanes, (problem.gather.data ? kGatheredSlabBytes : kSlabBytes) / kVectorBytes);
+  const uint32_t lanes = ceil_div(slabs.packs, packs_per_lane(pack_bytes));
+  int64_t most = (problem.gather.data ? kGatheredSlabBytes : kSlabBytes) / kVectorBytes;
+  if (shares_sectors(problem) && row_elements(problem) < problem.columns.count()) {
+    // A slab of all entries should stay in L2 until the rest of each sector has been used.
+    const int64_t lane_bytes =
+        std::max<int64_t>(problem.entries, 1) * pack_bytes * packs_per_lane(pack_bytes);
+    most = std::clamp<int64_t>(device.l2_bytes / 4 / lane_bytes, 1, most);
+  }
+  slabs.count = ceil_div(lanes, most);
   slabs.lanes = ceil_div(lanes, slabs.count);
   slabs.groups = kSumThreads / slabs.lanes;
   return slabs;
 }
 
-// Elements of one entry that lie closer together than entries do.
-int64_t row_elements(const Problem& problem) {
-  int64_t count = 1;
-  for (const auto& dim : problem.columns.dims()) {
-    if (dim.stride[kOut] < problem.row_stride[kOut]) count *= dim.size;
-  }
-  return count;
-}
-
 int64_t scratch_bytes(const Problem& problem) {
-  return problem.rows * problem.columns.count() * int64_t{sizeof(float)};
+  return plan_scratch(problem, nullptr).elements * int64_t{sizeof(float)};
 }
 
 Kernel choose_kernel(const Problem& problem) {
@@ -92,7 +115,7 @@ Kernel choose_kernel(const Problem& problem) {
     return narrow || problem.source_bytes() <= small ? Kernel::kAtomic : Kernel::kSorted;
   }
   if (problem.entries <= int64_t{kMaxRanges} * kMaxRange && problem.index.limit == problem.rows &&
-      problem.source_bytes() <= kLocalSourceBytes) {
+      (problem.source_bytes() <= kLocalSourceBytes || problem.entries <= kLocalAnyWidthEntries)) {
     return Kernel::kLocal;
   }
   const int64_t allowed = std::max(problem.entries * kScratchBytesPerEntry,
@@ -101,17 +124,25 @@ Kernel choose_kernel(const Problem& problem) {
   return narrow && affordable ? Kernel::kAtomic : Kernel::kSorted;
 }
 
-// Puts the entries among the columns, where the side that is not indexed has them.
+// Puts the entries among the packs, where the side that is not indexed has them.
 FlatItems flatten(const Problem& problem, int width, int direct) {
-  FlatItems items{width, in_packs(problem.columns, width)};
+  FlatItems items{.width = width, .layout = in_packs(problem.columns, width), .filled = width};
   Dim<3> entries{problem.entries, {}};
   entries.stride[direct] = problem.row_stride[direct];
   entries.stride[kPosition] = problem.index.stride;
   const int guide = problem.row_stride[direct] == 0 ? kOut + kSource - direct : direct;
+  items.layout.sort_by([&](const Dim<3>& dim) { return dim.stride[guide]; });
   items.entry_dim = items.layout.find(
       [&](const Dim<3>& dim) { return dim.stride[guide] >= problem.row_stride[guide]; });
   items.layout.insert(items.entry_dim, entries);
   return items;
+}
+
+// Splits dimension `d` so that `size` of its items come first of all.
+void split_to_front(Layout<3>& layout, int d, int64_t size) {
+  const Dim<3> dim = layout.take(d);
+  layout.insert(d, in_groups_of(size, dim));
+  layout.insert(0, {size, dim.stride});
 }
 
 }  // namespace
@@ -129,34 +160,48 @@ Layout<3> in_packs(Layout<3> columns, int width) {
 Plan choose(const Problem& problem, const Device& device) {
   Plan plan{choose_kernel(problem)};
   if (plan.kernel == Kernel::kAtomic && is_half(problem.dtype)) {
-    plan.workspace_bytes = scratch_bytes(problem);
+    plan.workspace_bytes = aligned_bytes(scratch_bytes(problem));
   } else if (plan.kernel == Kernel::kSorted) {
     plan.workspace_bytes = plan_sum(problem, device).carry_bytes;
     if (problem.result == Result::kMean) plan.workspace_bytes += aligned_bytes(problem.rows * 4);
     if (!problem.sorted) {
       plan.workspace_bytes += aligned_bytes(problem.entries * int64_t{sizeof(Entry)}) +
-                              plan_sort(problem.entries, problem.rows, device).scratch_bytes;
+                              plan_sort(problem, device).scratch_bytes;
     }
   }
   return plan;
 }
 
-SortPlan plan_sort(int64_t entries, uint32_t largest_row, const Device& device) {
+SortPlan plan_sort(const Problem& problem, const Device& device) {
   SortPlan plan;
-  const int bits = std::max<int>(static_cast<int>(std::bit_width(largest_row)), 1);
+  // kOtherWindow must sort after the last row, which takes room for one more.
+  const uint64_t largest_row = problem.rows - (problem.rows == problem.index.limit ? 1 : 0);
+  const int bits = std::clamp(static_cast<int>(std::bit_width(largest_row)), 1, 32);
   plan.passes = ceil_div(bits, kDigitBits);
   plan.digit_bits = ceil_div(bits, plan.passes);
-  const int64_t resident = int64_t{kSortBlocksPerMultiprocessor} * device.multiprocessors;
-  plan.per_block = round_up(std::max<int64_t>(ceil_div(entries, resident), 1), kSortTile);
-  plan.blocks = std::max<int64_t>(ceil_div(entries, plan.per_block), 1);
-  // A second list; then counts per block and digit, totals per digit, and a flag per block.
-  plan.scratch_bytes = aligned_bytes(entries * int64_t{sizeof(Entry)}) +
-                       aligned_bytes((((plan.blocks + 1) << kDigitBits) + plan.blocks) * 4LL);
+
+  const int64_t entries = std::max<int64_t>(problem.entries, 1);
+  const int64_t blocks = entries <= kFewBlocksEntries
+                             ? kFewSortBlocks
+                             : std::min(device.multiprocessors, kMaxSortBlocks);
+  const int64_t item_bytes = kSortThreads * sizeof(Entry);
+  const int64_t most =
+      std::min<int64_t>(kMaxSortItems, (device.shared_bytes - kSortStaticBytes) / item_bytes);
+  const int64_t share = ceil_div(entries, std::min<int64_t>(blocks, device.multiprocessors));
+  plan.items = std::min(std::bit_ceil<uint32_t>(ceil_div(share, kSortThreads)),
+                        std::bit_floor<uint32_t>(most));
+  const int64_t tile = int64_t{plan.items} * kSortThreads;
+  plan.per_block = round_up(share, tile);
+  plan.blocks = ceil_div(entries, plan.per_block);
+  if (plan.per_block > tile) plan.spare_bytes = aligned_bytes(entries * int64_t{sizeof(Entry)});
+  // Counts per digit and block, totals per digit, and a flag per block.
+  plan.scratch_bytes =
+      plan.spare_bytes + aligned_bytes((((plan.blocks + 1) << kDigitBits) + plan.blocks) * 4LL);
   return plan;
 }
 
 SumPlan plan_sum(const Problem& problem, const Device& device) {
-  SumPlan plan{plan_slabs(problem)};
+  SumPlan plan{plan_slabs(problem, device)};
   const int64_t groups = plan.slabs.groups;
   const int64_t blocks = kSumBlocksPerMultiprocessor * device.multiprocessors;
   const int64_t chunk = std::clamp(
@@ -165,17 +210,16 @@ SumPlan plan_sum(const Problem& problem, const Device& device) {
   plan.tiles = ceil_div(problem.entries, plan.tile);
   // Slab by slab, whatever is read again (gathered rows, or sectors that entries share) stays in
   // L2.
-  plan.slabs_first =
-      !problem.gather.data && row_elements(problem) * size_of(problem.dtype) >= 2 * kSectorBytes;
+  plan.slabs_first = !problem.gather.data && !shares_sectors(problem);
   plan.carry_bytes =
       aligned_bytes(problem.columns.count() * plan.tiles * 2 * wide_size_of(problem.dtype));
   return plan;
 }
 
 LocalPlan plan_local(const Problem& problem, const Device& device) {
-  LocalPlan plan{plan_slabs(problem)};
-  plan.range =
-      std::min(problem.entries, std::max(kMinRange, ceil_div(problem.entries, kMaxRanges)));
+  LocalPlan plan{plan_slabs(problem, device)};
+  const int64_t least = problem.source_bytes() > kLocalSourceBytes ? kMaxRange : kMinRange;
+  plan.range = std::min(problem.entries, std::max(least, ceil_div(problem.entries, kMaxRanges)));
   plan.ranges = ceil_div(problem.entries, plan.range);
   const int64_t blocks = kLocalBlocksPerMultiprocessor * device.multiprocessors;
   plan.classes = std::clamp<int64_t>(blocks / (int64_t{plan.ranges} * plan.slabs.count), 1,
@@ -183,25 +227,53 @@ LocalPlan plan_local(const Problem& problem, const Device& device) {
   return plan;
 }
 
-Problem redirect(const Problem& problem, void* scratch) {
-  Problem redirected = problem;
-  redirected.out = scratch;
-  int64_t inner = 1;
-  int64_t outer = row_elements(problem) * problem.rows;
-  for (auto& dim : redirected.columns.dims()) {
-    int64_t& stride = dim.stride[kOut] < problem.row_stride[kOut] ? inner : outer;
-    dim.stride[kOut] = stride;
-    stride *= dim.size;
+Scratch plan_scratch(const Problem& problem, void* memory) {
+  Scratch scratch{.problem = problem};
+  scratch.problem.out = memory;
+  Layout<3>& columns = scratch.problem.columns;
+  int inner = columns.find([&](const Dim<3>& dim) {
+    return dim.stride[kOut] >= problem.row_stride[kOut] ||
+           (dim.stride[kSource] >= problem.row_stride[kSource] && problem.row_stride[kSource] != 0);
+  });
+  // A row with no columns of its own gets a sector's worth from the batch, for vector atomics.
+  if (const int64_t size = columns[0].size; inner == 0 && (size % kAtomicWidth == 0 || size == 3)) {
+    split_to_front(columns, 0, size == 3 ? 3 : std::gcd(size, 2 * kAtomicWidth));
+    inner = 1;
   }
-  redirected.row_stride[kOut] = inner;
-  return redirected;
+  const auto add = [&](int64_t size, int64_t& stride, bool padded) {
+    scratch.cells.append({size, {stride, scratch.elements}});
+    stride = scratch.elements;
+    scratch.elements *= padded ? kAtomicWidth : size;
+  };
+  for (int d = 0; d <= columns.rank(); ++d) {
+    if (d == inner) add(problem.rows, scratch.problem.row_stride[kOut], false);
+    if (d == columns.rank()) break;
+    Dim<3>& dim = columns.dims()[d];
+    add(dim.size, dim.stride[kOut], d == 0 && inner > 0 && dim.size == 3);
+  }
+  scratch.cells.coalesce();
+  return scratch;
 }
 
 FlatItems flatten_scatter(const Problem& problem) {
-  // The widest atomic adds four float32 values.
-  const bool has_vectors = is_half(problem.dtype) || problem.dtype == DType::kF32;
-  return flatten(problem, has_vectors ? pack_width(problem, {4 * size_of(problem.dtype)}) : 1,
-                 kSource);
+  const Dim<3> row = problem.columns[0];
+  const bool padded = is_half(problem.dtype) && row.size == 3 && row.stride[kOut] == 1;
+  const bool in_float32 = is_half(problem.dtype) || problem.dtype == DType::kF32;
+  if (!padded && !(in_float32 && fits_packs(problem, kOut, problem.out, kAtomicWidth))) {
+    return flatten(problem, 1, kSource);
+  }
+  FlatItems items = flatten(problem, kAtomicWidth, kSource);
+  items.filled = padded ? 3 : kAtomicWidth;
+  if (!fits_packs(problem, kSource, problem.source, kAtomicWidth))
+    items.source_step = row.stride[kSource];
+  // Where lanes would run along the entries, let pairs of them fill a sector of the output.
+  const int packs =
+      items.layout.find([](const Dim<3>& dim) { return dim.stride[kOut] == kAtomicWidth; });
+  if (items.entry_dim == 0 && items.layout[packs].size % 2 == 0) {
+    split_to_front(items.layout, packs, 2);
+    items.entry_dim = 1;
+  }
+  return items;
 }
 
 FlatItems flatten_gather(const Problem& problem, const Device& device) {
@@ -209,12 +281,24 @@ FlatItems flatten_gather(const Problem& problem, const Device& device) {
   const int64_t pack_bytes = int64_t{items.width} * size_of(problem.dtype);
   const int64_t slab = kGatherSlabBytes / pack_bytes;
   const Dim<3> row = items.layout[0];
-  if (items.entry_dim == 1 && row.size % slab == 0 &&
+  if (items.entry_dim == 1 && pack_bytes == kVectorBytes && row.size % slab == 0 &&
       problem.entries >= kGatherMinRevisits * problem.rows &&
       problem.rows * row.size * pack_bytes > device.l2_bytes / 2 &&
       problem.rows * kGatherSlabBytes <= device.l2_bytes) {
     items.layout.dims()[0].size = slab;
     items.layout.insert(2, in_groups_of(slab, row));
+  }
+  // Small packs are too many to look the index up for each.
+  if (const Dim<3> packs = items.layout[0]; pack_bytes <= 4 && items.entry_dim > 0 &&
+                                            packs.size >= kRepeatMinPacks &&
+                                            items.layout.span(kSource) <= kLaunchCount &&
+                                            packs.size * packs.stride[kOut] <= kLaunchCount) {
+    const int64_t step = ceil_div(packs.size, kRepeats);
+    items.layout.dims()[0].size = step;
+    for (const int k : {kOut, kSource}) {
+      items.repeat_step.at(k) = step * packs.stride.at(k);
+      items.last_repeat.at(k) = (packs.size - step) * packs.stride.at(k);
+    }
   }
   return items;
 }
@@ -234,24 +318,29 @@ AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Dev
     return plan;
   }
 
-  plan.threads = kTableThreads;
   const int64_t slot_bytes = 4 + (int64_t{items.width} * wide_size_of(problem.dtype));
-  const int64_t batch_items = row_items * problem.entries;
+  const int64_t batch_items = std::min(row_items * problem.entries, count);
   const int64_t batch_slots = ceil_div(problem.rows * problem.row_stride[kOut], items.width);
   const int64_t batches = ceil_div(count, batch_items);
-  const int64_t blocks = std::min<int64_t>(device.multiprocessors, ceil_div(count, kTableThreads));
-  plan.slots = kTableBytes / slot_bytes;
+  // A table that can hold whole batches pays if their rows are met more than once.
+  const bool holds_batch = batch_slots * slot_bytes <= device.shared_bytes &&
+                           std::min(batch_items, count / device.multiprocessors) >= batch_slots;
+  const bool alone = holds_batch && batch_slots * slot_bytes > kSharedTableBytes;
+  plan.threads = kTableThreads * (alone ? 2 : 1);
+  const int64_t blocks = std::min<int64_t>(int64_t{device.multiprocessors} * (alone ? 1 : 2),
+                                           ceil_div(count, plan.threads));
+  const int64_t slots = kTableBytes / slot_bytes;
+  plan.slots = std::min(slots, ceil_div(count, blocks));
   plan.period = count;
   plan.splits = blocks;
-  if (batch_slots * slot_bytes <= device.shared_bytes && batch_items >= 4 * kTableThreads) {
-    // The table can hold all rows of a batch, so let no block see two batches.
-    plan.period = std::min(batch_items, count);
+  if (holds_batch) {
+    const int64_t held = std::clamp<int64_t>(slots / batch_slots, 1, ceil_div(batches, 4 * blocks));
+    plan.period = held * batch_items;
     plan.splits = std::max<int64_t>(blocks / batches, 1);
-    const int64_t revisits = plan.period / plan.splits / batch_slots;
-    const int64_t copies =
-        std::clamp<int64_t>(std::min(plan.slots / batch_slots, revisits / 4), 1, kWarpSize);
-    plan.copies = std::bit_floor(static_cast<uint32_t>(copies));
-    plan.slots = batch_slots * plan.copies;
+    const int64_t revisits = batch_items / plan.splits / batch_slots;
+    const int64_t copies = std::min(2 * slots / (held * batch_slots), revisits / 4);
+    plan.copies = std::bit_floor(static_cast<uint32_t>(std::clamp<int64_t>(copies, 1, kWarpSize)));
+    plan.slots = held * batch_slots * plan.copies;
   }
   plan.blocks = ceil_div(count, plan.period) * plan.splits;
   return plan;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/scatter/problem.h"
 
@@ -15,10 +16,13 @@ enum class Kernel : uint8_t {
 
 inline constexpr int kSumThreads = 256;
 inline constexpr int kMaxTile = 1024;
-inline constexpr int kSortThreads = 512;
-inline constexpr int kSortTile = kSortThreads * 8;
+inline constexpr int kSortThreads = 1024;
+inline constexpr int kMaxSortItems = 16;
+inline constexpr int kMaxSortBlocks = 192;
+// With this few blocks, each adds up the others' counts itself, which saves a barrier.
+inline constexpr int kFewSortBlocks = 16;
+inline constexpr int kSortStaticBytes = 35 << 10;
 inline constexpr int kDigitBits = 9;
-inline constexpr int kSortBlocksPerMultiprocessor = 2;
 // kLocal rounds twice per range, and no element may be rounded more than 32 times.
 inline constexpr int kMaxRanges = 16;
 inline constexpr int kMaxRange = 4096;
@@ -41,6 +45,8 @@ struct SortPlan {
   int digit_bits = 1;
   uint32_t blocks = 1;
   uint32_t per_block = 0;
+  uint32_t items = 1;       // Per thread and tile.
+  int64_t spare_bytes = 0;  // A second list, which is part of the scratch.
   int64_t scratch_bytes = 0;
 };
 
@@ -62,15 +68,32 @@ struct LocalPlan {
 // Operand kWeight of a flat layout is the offset into the index.
 inline constexpr int kPosition = kWeight;
 
+inline constexpr int kRepeats = 4;
+
 // Every pack of a gather or scatter as one item of a layout. The indexed side has stride 0 along
 // the entries.
 struct FlatItems {
   int width = 1;
   Layout<3> layout;
   int entry_dim = 0;
+  // A scatter's packs are contiguous in the output, but need not be in the source, nor full there.
+  std::optional<int64_t> source_step;
+  int filled = 1;
+  // A gather's item may stand for kRepeats packs of a row, up to the one at `last_repeat`.
+  Offsets<2> repeat_step{};
+  Offsets<2> last_repeat{};
 };
 
 inline constexpr int kAtomicItems = 4;  // That a thread loads at once.
+
+inline constexpr int kAtomicWidth = 4;  // The widest atomic adds four float32 values.
+
+// Float32 scratch that stands in for a half output.
+struct Scratch {
+  Problem problem;  // With `out` replaced.
+  Layout<2> cells;  // The real output beside the scratch.
+  int64_t elements = 1;
+};
 
 struct AtomicPlan {
   int threads = 256;
@@ -94,15 +117,14 @@ inline int64_t aligned_bytes(int64_t bytes) {
 Plan choose(const Problem& problem, const Device& device);
 const char* name_of(Kernel kernel);
 
-SortPlan plan_sort(int64_t entries, uint32_t largest_row, const Device& device);
+SortPlan plan_sort(const Problem& problem, const Device& device);
 SumPlan plan_sum(const Problem& problem, const Device& device);
 LocalPlan plan_local(const Problem& problem, const Device& device);
 FlatItems flatten_scatter(const Problem& problem);
 FlatItems flatten_gather(const Problem& problem, const Device& device);
 AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Device& device);
 
-// `problem` with `out` replaced by compact float32 scratch.
-Problem redirect(const Problem& problem, void* scratch);
+Scratch plan_scratch(const Problem& problem, void* memory);
 
 // `columns` counted in packs of `width` elements.
 Layout<3> in_packs(Layout<3> columns, int width);

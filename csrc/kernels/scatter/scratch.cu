@@ -7,19 +7,17 @@ namespace fastpw::scatter {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kItems = 4;
+constexpr int kItems = 8;
 
-__global__ void open_scratch_kernel(float* scratch, uint32_t count) {
-  FASTPW_UNROLL
-  for (int i = 0; i < kItems; ++i) {
-    const uint32_t item = (blockIdx.x * kItems + i) * kThreads + threadIdx.x;
-    if (item < count) scratch[item] = empty_sum<float>();
-  }
+__global__ void open_scratch_kernel(float4* scratch, uint32_t count) {
+  const uint32_t item = blockIdx.x * kThreads + threadIdx.x;
+  const float empty = empty_sum<float>();
+  if (item < count) scratch[item] = {empty, empty, empty, empty};
 }
 
 template <typename T>
 __global__ void close_scratch_kernel(T* out, const float* scratch, uint32_t count,
-                                     const __grid_constant__ Indexer<2, int64_t> indexer) {
+                                     const __grid_constant__ Indexer<2> indexer) {
   const uint32_t first = blockIdx.x * kItems * kThreads + threadIdx.x;
   Array<uint32_t, kItems> items;
   FASTPW_UNROLL
@@ -43,28 +41,20 @@ __global__ void close_scratch_kernel(T* out, const float* scratch, uint32_t coun
 
 }  // namespace
 
-void open_scratch(const Problem& scratch, const Device& device) {
-  const uint32_t count = scratch.rows * scratch.columns.count();
-  open_scratch_kernel<<<ceil_div(count, kThreads * kItems), kThreads, 0, device.stream>>>(
-      static_cast<float*>(scratch.out), count);
+void open_scratch(const Scratch& scratch, const Device& device) {
+  const uint32_t count = ceil_div(scratch.elements, kAtomicWidth);
+  open_scratch_kernel<<<ceil_div(count, kThreads), kThreads, 0, device.stream>>>(
+      static_cast<float4*>(scratch.problem.out), count);
 }
 
-void close_scratch(const Problem& scratch, const Problem& problem, const Device& device) {
-  Layout<2> both;
-  both.append({problem.rows, {problem.row_stride[kOut], scratch.row_stride[kOut]}});
-  for (int d = 0; d < problem.columns.rank(); ++d) {
-    const Dim<3> dim = problem.columns[d];
-    both.append({dim.size, {dim.stride[kOut], scratch.columns[d].stride[kOut]}});
-  }
-  both.sort_by([](const Dim<2>& dim) { return dim.stride[kOut]; });
-  both.coalesce();
-  for_each_piece(both, 0, [&](const Layout<2>& piece, const Offsets<2>& origin) {
+void close_scratch(const Scratch& scratch, void* out, const Device& device) {
+  for_each_piece(scratch.cells, 2, [&](const Layout<2>& piece, const Offsets<2>& origin) {
     const uint32_t count = piece.count();
-    visit_half(problem.dtype, [&]<typename T>(Type<T>) {
+    visit_half(scratch.problem.dtype, [&]<typename T>(Type<T>) {
       close_scratch_kernel<<<ceil_div(count, kThreads * kItems), kThreads, 0, device.stream>>>(
-          static_cast<T*>(problem.out) + origin[kOut],
-          static_cast<const float*>(scratch.out) + origin[kSource], count,
-          Indexer<2, int64_t>(piece));
+          static_cast<T*>(out) + origin[kOut],
+          static_cast<const float*>(scratch.problem.out) + origin[kSource], count,
+          Indexer<2>(piece));
     });
   });
 }

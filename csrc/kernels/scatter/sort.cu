@@ -1,12 +1,13 @@
 // A stable radix sort of an index's entries by row, in one cooperative launch.
 //
-// cub::DeviceRadixSort would need a launch to make its keys and several more of its own, takes
-// three passes where 9-bit digits take two, and cannot skip an index that is sorted already unless
-// the host waits to learn that.
+// Each multiprocessor gets one block, which holds up to 16K entries in shared memory. Up to two
+// million entries on an H100 are therefore read once a pass, and sorted in place. A sorted index
+// leaves after one read. cub::DeviceRadixSort can do none of this, and takes twice as long.
 #include <cooperative_groups.h>
 
-#include <cub/block/block_radix_rank.cuh>
+#include <bit>
 #include <cub/block/block_scan.cuh>
+#include <cub/warp/warp_scan.cuh>
 
 #include "kernels/scatter/ops.h"
 
@@ -14,12 +15,10 @@ namespace fastpw::scatter {
 namespace {
 
 constexpr int kDigits = 1 << kDigitBits;
-constexpr int kItems = kSortTile / kSortThreads;
 constexpr int kWarps = kSortThreads / kWarpSize;
-static_assert(kDigits == kSortThreads, "each thread keeps the books of one digit");
 
-using Rank = cub::BlockRadixRankMatch<kSortThreads, kDigitBits, false>;
-using Scan = cub::BlockScan<uint32_t, kSortThreads>;
+using BlockScan = cub::BlockScan<uint32_t, kSortThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+using WarpScan = cub::WarpScan<uint32_t>;
 
 struct SortArgs {
   Index index;
@@ -27,26 +26,35 @@ struct SortArgs {
   uint32_t rows;
   uint32_t entries;
   SortPlan plan;
-  Entry* lists[2];   // The result is in the first.
-  uint32_t* counts;  // [block][digit], then a row of totals.
+  Entry* lists[2];   // The result is in the first. They are the same when no block has two tiles.
+  uint32_t* counts;  // [digit][block], and in a last column the totals.
   uint32_t* unsorted;
 };
 
 struct Shared {
-  union {
-    Rank::TempStorage rank;
-    Scan::TempStorage scan;
-    Entry tile[kSortTile];
-    uint32_t sums[kWarps][kWarpSize];
-  };
-  uint32_t per_digit[kDigits + 1];
+  uint16_t counters[kWarps][kDigits];
+  uint32_t per_digit[kDigits];
+  BlockScan::TempStorage block_scan;
+  WarpScan::TempStorage warp_scan[kWarps];
+};
+static_assert(sizeof(Shared) <= kSortStaticBytes);
+
+// Thread d keeps the books of digit d.
+struct DigitRun {
+  uint32_t start;
+  uint32_t count;
 };
 
+template <int Items>
 class Pass {
+  static constexpr uint32_t kTile = Items * kSortThreads;
+  using Rows = Array<uint32_t, Items>;
+
  public:
-  __device__ Pass(const SortArgs& args, int number, Shared& shared)
+  __device__ Pass(const SortArgs& args, int number, Shared& shared, Entry* tile)
       : args_(args),
         shared_(shared),
+        tile_(tile),
         from_(number == 0 ? nullptr : args.lists[(args.plan.passes - number) % 2]),
         to_(args.lists[(args.plan.passes - number - 1) % 2]),
         shift_(number * args.plan.digit_bits),
@@ -54,143 +62,236 @@ class Pass {
         begin_(blockIdx.x * args.plan.per_block),
         end_(lesser(begin_ + args.plan.per_block, args.entries)) {}
 
-  // The name is what cub::BlockRadixRankMatch calls.
-  __device__ uint32_t Digit(uint32_t row) const { return row >> shift_ & mask_; }
-
-  // Counts the block's digits and, in the first pass, notes whether its entries are in order.
-  __device__ void count() const {
-    shared_.per_digit[threadIdx.x] = 0;
-    __syncthreads();
-    bool unsorted = false;
-    for (uint32_t tile = begin_; tile < end_; tile += kSortTile) {
-      const uint32_t first = first_item(tile);
-      const bool follows = !from_ && first > 0 && first < end_ && lane() == 0;
-      const int64_t before = follows ? args_.index.load((first - 1) * args_.index.stride) : 0;
-      Entry entries[kItems];
-      load(tile, entries);
-      uint32_t last = follows ? row_of(before) : 0;
-      FASTPW_UNROLL
-      for (int i = 0; i < kItems; ++i) {
-        const uint32_t row = entries[i].row;
-        if (first + i * kWarpSize < end_) atomicAdd(&shared_.per_digit[Digit(row)], 1U);
-        if (!from_) {
-          const uint32_t left = __shfl_sync(~0U, row, lane() - 1);
-          unsorted |= row < (lane() == 0 ? last : left);
-          last = left;
-        }
-      }
+  // Returns whether the index turned out to be sorted already.
+  __device__ bool run(const cooperative_groups::grid_group& grid) const {
+    Rows rows = load(begin_);
+    const bool in_order = !from_ && copy_while_sorted(rows);
+    // A block with one tile gets its counts from ordering it, which it has to do anyway.
+    const bool holds_all = args_.plan.per_block <= kTile && !in_order;
+    uint32_t next = 0;  // Where the block's next entry with this thread's digit goes.
+    if (!holds_all) {
+      publish(count_digits(rows));
+      if (synchronise(grid, next)) return true;
     }
-    unsorted = __syncthreads_or(unsorted);
-    args_.counts[blockIdx.x * kDigits + threadIdx.x] = shared_.per_digit[threadIdx.x];
-    if (!from_ && threadIdx.x == 0) args_.unsorted[blockIdx.x] = unsorted;
-  }
-
-  // Turns each digit's counts into sums over the blocks before. A block takes 32 digits at a time.
-  __device__ void scan() const {
-    const uint32_t warp = threadIdx.x / kWarpSize;
-    const uint32_t share = ceil_div(gridDim.x, kWarps);
-    const uint32_t first = lesser(warp * share, gridDim.x);
-    const uint32_t end = lesser(first + share, gridDim.x);
-    for (uint32_t base = blockIdx.x * kWarpSize; base <= mask_; base += gridDim.x * kWarpSize) {
-      uint32_t* counts = args_.counts + base + lane();
-      uint32_t sum = 0;
-#pragma unroll 16
-      for (uint32_t block = first; block < end; ++block) sum += counts[block * kDigits];
-      shared_.sums[warp][lane()] = sum;
-      __syncthreads();
-      sum = 0;
-      for (uint32_t w = 0; w < warp; ++w) sum += shared_.sums[w][lane()];
-#pragma unroll 4
-      for (uint32_t block = first; block < end; ++block) {
-        const uint32_t count = counts[block * kDigits];
-        counts[block * kDigits] = sum;
-        sum += count;
+    for (uint32_t first = begin_; first < end_; first += kTile) {
+      if (!holds_all) rows = load(first);
+      const DigitRun run = order_tile(first, rows);
+      if (holds_all) {
+        publish(run.count);
+        synchronise(grid, next);
       }
-      if (warp == kWarps - 1) counts[gridDim.x * kDigits] = sum;
-      __syncthreads();
+      write_tile(first, next - run.start);
+      next += run.count;
     }
-  }
-
-  __device__ void place() const {
-    const bool used = threadIdx.x <= mask_;
-    const uint32_t total = used ? args_.counts[gridDim.x * kDigits + threadIdx.x] : 0;
-    const uint32_t earlier = args_.counts[blockIdx.x * kDigits + threadIdx.x];
-    Entry entries[kItems];
-    load(begin_, entries);
-    uint32_t next;  // Where the block's next entry with this thread's digit goes.
-    Scan(shared_.scan).ExclusiveSum(total, next);
-    next += earlier;
-
-    for (uint32_t tile = begin_; tile < end_; tile += kSortTile) {
-      uint32_t rows[kItems];
-      FASTPW_UNROLL
-      for (int i = 0; i < kItems; ++i) rows[i] = entries[i].row;
-      int ranks[kItems];
-      int start[1];
-      __syncthreads();
-      Rank(shared_.rank).RankKeys(rows, ranks, *this, start);
-      shared_.per_digit[threadIdx.x] = start[0];
-      __syncthreads();
-      const uint32_t stop =
-          threadIdx.x + 1 < kDigits ? shared_.per_digit[threadIdx.x + 1] : kSortTile;
-      FASTPW_UNROLL
-      for (int i = 0; i < kItems; ++i) shared_.tile[ranks[i]] = entries[i];
-      __syncthreads();
-      shared_.per_digit[threadIdx.x] = next - start[0];
-      next += stop - start[0];
-      if (tile + kSortTile < end_) load(tile + kSortTile, entries);
-      __syncthreads();
-      FASTPW_UNROLL
-      for (int i = 0; i < kItems; ++i) {
-        const uint32_t rank = i * kSortThreads + threadIdx.x;
-        const Entry entry = shared_.tile[rank];
-        if (tile + rank < end_) to_[shared_.per_digit[Digit(entry.row)] + rank] = entry;
-      }
-    }
-  }
-
-  __device__ void copy_to(Entry* list) const {
-    for (uint32_t tile = begin_; tile < end_; tile += kSortTile) {
-      Entry entries[kItems];
-      load(tile, entries);
-      FASTPW_UNROLL
-      for (int i = 0; i < kItems; ++i) {
-        if (entries[i].position < end_) list[entries[i].position] = entries[i];
-      }
-    }
+    return false;
   }
 
  private:
   static __device__ uint32_t lane() { return threadIdx.x % kWarpSize; }
+  static __device__ uint32_t warp() { return threadIdx.x / kWarpSize; }
 
-  // The ranking is stable for warps that each hold one stretch of the tile.
-  static __device__ uint32_t first_item(uint32_t tile) {
-    return tile + (threadIdx.x - lane()) * kItems + lane();
+  // Each warp holds one stretch of the tile, which is what makes the ranking stable.
+  static __device__ uint32_t item(uint32_t first, int i) {
+    return first + (warp() * Items + i) * kWarpSize + lane();
+  }
+
+  __device__ uint32_t digit(uint32_t row) const { return row >> shift_ & mask_; }
+  __device__ uint32_t* counts_of(uint32_t digit) const {
+    return args_.counts + digit * (gridDim.x + 1);
   }
 
   __device__ uint32_t row_of(int64_t value) const {
-    const uint64_t row = args_.index.checked(value) - args_.first_row;
+    const uint64_t row = value - args_.first_row;
     return row < args_.rows ? row : kOtherWindow;
   }
 
-  // Past the end come entries with every digit at its largest, which therefore stay last.
-  __device__ void load(uint32_t tile, Entry (&entries)[kItems]) const {
-    int64_t raw[kItems];
+  // Past the end come rows with every digit at its largest, which therefore stay last.
+  __device__ Rows load(uint32_t first) const {
+    Rows rows;
     FASTPW_UNROLL
-    for (int i = 0; i < kItems; ++i) {
-      const uint32_t item = lesser(first_item(tile) + i * kWarpSize, end_ - 1);
-      raw[i] = from_ ? bit_cast<int64_t>(from_[item]) : args_.index.load(item * args_.index.stride);
+    for (int i = 0; i < Items; ++i) rows[i] = lesser(item(first, i), end_ - 1);
+    if (from_) {
+      FASTPW_UNROLL
+      for (int i = 0; i < Items; ++i) rows[i] = from_[rows[i]].row;
+    } else {
+      const auto values = args_.index.checked(args_.index.load(rows, args_.index.stride));
+      FASTPW_UNROLL
+      for (int i = 0; i < Items; ++i) rows[i] = row_of(values[i]);
     }
     FASTPW_UNROLL
-    for (int i = 0; i < kItems; ++i) {
-      const uint32_t item = first_item(tile) + i * kWarpSize;
-      entries[i] = from_ ? bit_cast<Entry>(raw[i]) : Entry{row_of(raw[i]), item};
-      if (item >= end_) entries[i].row = kOtherWindow;
+    for (int i = 0; i < Items; ++i) rows[i] = item(first, i) < end_ ? rows[i] : kOtherWindow;
+    return rows;
+  }
+
+  // Lists the block's entries as they are, for as long as they are in order, and tells the other
+  // blocks whether they all were.
+  __device__ bool copy_while_sorted(Rows rows) const {
+    bool sorted = true;
+    for (uint32_t first = begin_; first < end_ && sorted; first += kTile) {
+      if (first != begin_) rows = load(first);
+      const uint32_t own = item(first, 0);
+      uint32_t last = lane() == 0 && own > 0 && own < end_ ? row_of(args_.index[own - 1]) : 0;
+      FASTPW_UNROLL
+      for (int i = 0; i < Items; ++i) {
+        const uint32_t left = __shfl_sync(~0U, rows[i], lane() - 1);
+        sorted &= rows[i] >= (lane() == 0 ? last : left);
+        last = left;
+      }
+      sorted = __syncthreads_and(sorted);
+      FASTPW_UNROLL
+      for (int i = 0; i < Items; ++i) {
+        if (sorted && item(first, i) < end_)
+          args_.lists[0][item(first, i)] = {rows[i], item(first, i)};
+      }
     }
+    if (threadIdx.x == 0) args_.unsorted[blockIdx.x] = !sorted;
+    return sorted;
+  }
+
+  __device__ uint32_t count_digits(Rows rows) const {
+    if (threadIdx.x < kDigits) shared_.per_digit[threadIdx.x] = 0;
+    __syncthreads();
+    for (uint32_t first = begin_; first < end_; first += kTile) {
+      if (first != begin_) rows = load(first);
+      FASTPW_UNROLL
+      for (int i = 0; i < Items; ++i) {
+        if (item(first, i) < end_) atomicAdd(&shared_.per_digit[digit(rows[i])], 1U);
+      }
+    }
+    __syncthreads();
+    return shared_.per_digit[threadIdx.x % kDigits];
+  }
+
+  __device__ void publish(uint32_t count) const {
+    if (threadIdx.x <= mask_) counts_of(threadIdx.x)[blockIdx.x] = count;
+  }
+
+  // Turns each digit's counts into sums over the blocks before, a warp to a digit.
+  __device__ void scan_counts() const {
+    const uint32_t share = ceil_div(gridDim.x, kWarpSize);
+    const uint32_t first = lesser(lane() * share, gridDim.x);
+    const uint32_t end = lesser(first + share, gridDim.x);
+    for (uint32_t d = warp() * gridDim.x + blockIdx.x; d <= mask_; d += kWarps * gridDim.x) {
+      uint32_t* counts = counts_of(d);
+      Array<uint32_t, kMaxSortBlocks / kWarpSize> own;
+      uint32_t sum = 0;
+      FASTPW_UNROLL
+      for (int i = 0; i < kMaxSortBlocks / kWarpSize; ++i) {
+        own[i] = first + i < end ? counts[first + i] : 0;
+        sum += own[i];
+      }
+      WarpScan(shared_.warp_scan[warp()]).ExclusiveSum(sum, sum);
+      FASTPW_UNROLL
+      for (int i = 0; i < kMaxSortBlocks / kWarpSize; ++i) {
+        if (first + i < end) counts[first + i] = sum;
+        sum += own[i];
+      }
+      if (lane() == kWarpSize - 1) counts[gridDim.x] = sum;
+    }
+  }
+
+  // Waits for all counts. Returns true if the index is sorted, and otherwise sets `next`.
+  __device__ bool synchronise(const cooperative_groups::grid_group& grid, uint32_t& next) const {
+    grid.sync();
+    const bool unsorted = from_ || (threadIdx.x < gridDim.x && args_.unsorted[threadIdx.x]);
+    const uint32_t* counts = counts_of(threadIdx.x);
+    uint32_t earlier = 0;
+    uint32_t total = 0;
+    if (gridDim.x > kFewSortBlocks) {
+      scan_counts();
+    } else if (threadIdx.x <= mask_) {
+      FASTPW_UNROLL
+      for (uint32_t block = 0; block < kFewSortBlocks; ++block) {
+        if (block == blockIdx.x) earlier = total;
+        total += block < gridDim.x ? counts[block] : 0;
+      }
+    }
+    if (!__syncthreads_or(unsorted)) return true;
+    if (gridDim.x > kFewSortBlocks) {
+      grid.sync();
+      if (threadIdx.x <= mask_) {
+        earlier = counts[blockIdx.x];
+        total = counts[gridDim.x];
+      }
+    }
+    BlockScan(shared_.block_scan).ExclusiveSum(total, next);
+    next += earlier;
+    __syncthreads();
+    return false;
+  }
+
+  // The lanes whose digit is the same. __match_any_sync is slower when few are.
+  static __device__ uint32_t peers_of(uint32_t digit) {
+    uint32_t peers = ~0U;
+    FASTPW_UNROLL
+    for (int bit = 0; bit < kDigitBits; ++bit) {
+      const bool set = (digit & 1U << bit) != 0;
+      const uint32_t votes = __ballot_sync(~0U, set);
+      peers &= set ? votes : ~votes;
+    }
+    return peers;
+  }
+
+  // Puts the tile into shared memory in the order of its digits.
+  __device__ DigitRun order_tile(uint32_t first, const Rows& rows) const {
+    uint16_t* counters = shared_.counters[warp()];
+    FASTPW_UNROLL
+    for (int i = 0; i < kDigits / 2; i += kWarpSize)
+      reinterpret_cast<uint32_t*>(counters)[i + lane()] = 0;
+    __syncwarp();
+    Array<uint16_t, Items> ranks;  // Among the warp's entries with the same digit.
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i) {
+      const uint32_t peers = peers_of(digit(rows[i]));
+      ranks[i] = counters[digit(rows[i])] + __popc(peers << (kWarpSize - 1 - lane())) - 1;
+      __syncwarp();
+      if (peers >> lane() == 1) counters[digit(rows[i])] = ranks[i] + 1;
+      __syncwarp();
+    }
+    __syncthreads();
+
+    DigitRun run{};
+    if (threadIdx.x <= mask_) {
+#pragma unroll 8
+      for (int w = 0; w < kWarps; ++w) run.count += shared_.counters[w][threadIdx.x];
+    }
+    BlockScan(shared_.block_scan).ExclusiveSum(run.count, run.start);
+    if (threadIdx.x <= mask_) {
+      uint32_t start = run.start;
+#pragma unroll 8
+      for (int w = 0; w < kWarps; ++w) {
+        const uint32_t count = shared_.counters[w][threadIdx.x];
+        shared_.counters[w][threadIdx.x] = start;
+        start += count;
+      }
+    }
+    if (threadIdx.x == mask_) run.count -= kTile - lesser(end_ - first, kTile);
+    __syncthreads();
+
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i) {
+      const uint32_t own = lesser(item(first, i), end_ - 1);
+      tile_[counters[digit(rows[i])] + ranks[i]] = {rows[i], from_ ? from_[own].position : own};
+    }
+    return run;
+  }
+
+  // `offset` takes a rank in the tile to a place in the list, for this thread's digit.
+  __device__ void write_tile(uint32_t first, uint32_t offset) const {
+    if (threadIdx.x < kDigits) shared_.per_digit[threadIdx.x] = offset;
+    __syncthreads();
+    const uint32_t count = lesser(end_ - first, kTile);
+#pragma unroll 4
+    for (uint32_t rank = threadIdx.x; rank < count; rank += kSortThreads) {
+      const Entry entry = tile_[rank];
+      to_[shared_.per_digit[digit(entry.row)] + rank] = entry;
+    }
+    __syncthreads();
   }
 
   const SortArgs& args_;
   Shared& shared_;
+  Entry* tile_;
   const Entry* from_;  // The first pass reads the index.
   Entry* to_;
   uint32_t shift_;
@@ -199,23 +300,14 @@ class Pass {
   uint32_t end_;
 };
 
-__global__ void __launch_bounds__(kSortThreads, kSortBlocksPerMultiprocessor)
-    sort_kernel(const __grid_constant__ SortArgs args) {
+template <int Items>
+__global__ void __launch_bounds__(kSortThreads) sort_kernel(const __grid_constant__ SortArgs args) {
   __shared__ Shared shared;
+  extern __shared__ Entry tile[];
   const auto grid = cooperative_groups::this_grid();
   for (int number = 0; number < args.plan.passes; ++number) {
-    const Pass pass(args, number, shared);
     if (number > 0) grid.sync();
-    pass.count();
-    grid.sync();
-    if (number == 0) {
-      bool unsorted = false;
-      for (uint32_t b = threadIdx.x; b < gridDim.x; b += kSortThreads) unsorted |= args.unsorted[b];
-      if (!__syncthreads_or(unsorted)) return pass.copy_to(args.lists[0]);
-    }
-    pass.scan();
-    grid.sync();
-    pass.place();
+    if (Pass<Items>(args, number, shared, tile).run(grid)) break;
   }
 }
 
@@ -223,26 +315,27 @@ __global__ void __launch_bounds__(kSortThreads, kSortBlocksPerMultiprocessor)
 
 void sort_entries(const Problem& problem, Entry* sorted, void* scratch, const Device& device) {
   if (problem.entries == 0) return;
-  // kOtherWindow must sort after the last row, which takes room for one more.
-  const bool windowed = problem.rows != problem.index.limit;
-  const SortPlan plan = plan_sort(problem.entries, problem.rows - (windowed ? 0 : 1), device);
-  auto* spare = static_cast<Entry*>(scratch);
-  auto* counts = reinterpret_cast<uint32_t*>(static_cast<char*>(scratch) +
-                                             aligned_bytes(problem.entries * sizeof(Entry)));
+  const SortPlan plan = plan_sort(problem, device);
+  auto* counts = reinterpret_cast<uint32_t*>(static_cast<char*>(scratch) + plan.spare_bytes);
   SortArgs args{
       .index = problem.index,
       .first_row = problem.first_row,
       .rows = static_cast<uint32_t>(problem.rows),
       .entries = static_cast<uint32_t>(problem.entries),
       .plan = plan,
-      .lists = {sorted, spare},
+      .lists = {sorted, plan.spare_bytes != 0 ? static_cast<Entry*>(scratch) : sorted},
       .counts = counts,
       .unsorted = counts + (plan.blocks + 1) * kDigits,
   };
+  constexpr void (*kByItems[])(SortArgs) = {sort_kernel<1>, sort_kernel<2>, sort_kernel<4>,
+                                            sort_kernel<8>, sort_kernel<kMaxSortItems>};
+  const auto kernel = kByItems[std::countr_zero(plan.items)];
+  const int tile_bytes = plan.items * kSortThreads * sizeof(Entry);
+  allow_shared_bytes(kernel, tile_bytes, device, kSortStaticBytes);
   void* arguments[] = {&args};
   // What follows would read an unwritten list, so this one launch cannot wait for the usual check.
-  check_cuda(cudaLaunchCooperativeKernel(reinterpret_cast<void*>(sort_kernel), plan.blocks,
-                                         kSortThreads, arguments, 0, device.stream));
+  check_cuda(cudaLaunchCooperativeKernel(reinterpret_cast<void*>(kernel), plan.blocks, kSortThreads,
+                                         arguments, tile_bytes, device.stream));
 }
 
 }  // namespace fastpw::scatter

@@ -73,13 +73,20 @@ struct RowSink {
   // Adds the carries on one side of every `step`th tile from `first` to `last`.
   __device__ void add_carries(Sums& sums, int side, uint32_t first, uint32_t last,
                               uint32_t step) const {
-#pragma unroll 8
-    for (uint32_t t = first; t <= last; t += step) {
+    constexpr int kBatch = 8;
+    for (; first <= last; first += kBatch * step) {
+      Pack<Wide<T>, L::kWidth> packs[kBatch][L::kPacks];
       FASTPW_UNROLL
-      for (int p = 0; p < L::kPacks; ++p) {
-        const auto pack = *carried(t, side, p);
+      for (int b = 0; b < kBatch; ++b) {
         FASTPW_UNROLL
-        for (int j = 0; j < L::kWidth; ++j) sums.of[p][j] += pack[j];
+        for (int p = 0; p < L::kPacks; ++p) {
+          if (first + b * step <= last) packs[b][p] = *carried(first + b * step, side, p);
+        }
+      }
+      FASTPW_UNROLL
+      for (int b = 0; b < kBatch; ++b) {
+        if (first + b * step <= last)
+          L::each([&](int p, int j) { sums.of[p][j] += packs[b][p][j]; });
       }
     }
   }
@@ -88,13 +95,13 @@ struct RowSink {
 // The host cannot see every change to an index: graph replays and inference tensors hide them.
 __device__ void check_against_index(const SortedArgs& args, const Entry& entry) {
   if (entry.position >= args.entries || args.witness[entry.position] != entry.row) {
-    __assert_fail("fastpw: the index has changed since its IndexPlan was made", __FILE__, __LINE__,
-                  __func__);
+    fail("fastpw: the index has changed since its IndexPlan was made");
   }
 }
 
 template <typename L, bool Adds, Weights Weighted>
-__global__ void __launch_bounds__(kSumThreads) sum_kernel(const __grid_constant__ SortedArgs args) {
+__global__ void __launch_bounds__(kSumThreads, Adds&& L::kPacks == 1 ? 4 : 3)
+    sum_kernel(const __grid_constant__ SortedArgs args) {
   __shared__ Entry staged[kMaxTile + 2];
   __shared__ uint32_t source_rows[Adds ? 1 : kMaxTile];
   const uint32_t major = args.minor.divide(blockIdx.x);

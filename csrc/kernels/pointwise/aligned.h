@@ -1,0 +1,111 @@
+// One thread of the kernel for operands of one dtype whose every run is an aligned vector or one
+// repeated value: contiguous tensors, slices of rows, and most broadcasts.
+#pragma once
+
+#include "kernels/common/indexer.h"
+#include "kernels/pointwise/functor.h"
+#include "kernels/pointwise/plan.h"
+
+namespace fastpw::pointwise {
+
+template <typename F>
+class Aligned {
+  using T = typename F::Element;
+  using Words = Pack<uint32_t, kVectorBytes / 4>;
+  using Inputs = Array<Words, F::kInputs>;
+  using Place = Array<uint32_t, F::kOperands>;
+  static constexpr int kRun = run_length(Kernel::kAligned, sizeof(T), 1);
+  static constexpr int kRuns = runs_per_thread(F::kInputs, 1);
+  static constexpr int kElementWords = ceil_div<int>(sizeof(T), 4);
+
+ public:
+  Aligned(const F& functor, const Problem& problem, const Plan& plan)
+      : functor_(functor), indexer_(plan.layout), count_(plan.layout.count()) {
+    for (int k = 0; k < F::kOperands; ++k) {
+      data_[k] = static_cast<T*>(problem.operands[k].data);
+      constant_[k] = problem.operands[k].constant;
+      repeats_[k] = !data_[k] || plan.layout[0].stride[k] == 0;
+    }
+  }
+
+  FASTPW_HD void operator()(uint32_t block, uint32_t thread) const {
+    Array<uint32_t, kRuns> items;
+    FASTPW_UNROLL
+    for (int r = 0; r < kRuns; ++r) items[r] = ((((block * kRuns) + r) * kThreads) + thread) * kRun;
+    const auto places = indexer_.offsets(items);
+    Inputs inputs[kRuns];
+    FASTPW_UNROLL
+    for (int r = 0; r < kRuns; ++r) {
+      if (items[r] + kRun <= count_) inputs[r] = load<kRun>(places[r]);
+    }
+    FASTPW_UNROLL
+    for (int r = 0; r < kRuns; ++r) {
+      if (items[r] + kRun <= count_) compute<kRun>(places[r], inputs[r]);
+    }
+    if (block == 0 && thread < count_ % kRun) {
+      const Place place = indexer_(count_ - 1 - thread);
+      compute<1>(place, load<1>(place));
+    }
+  }
+
+ private:
+  // A single element is left in the first words: repeating it here would wait for its load.
+  template <int Run>
+  [[nodiscard]] FASTPW_HD Inputs load(const Place& place) const {
+    Inputs inputs{};
+    FASTPW_UNROLL
+    for (int i = 0; i < F::kInputs; ++i) {
+      const int k = F::kOutputs + i;
+      if (Run > 1 && !repeats_[k]) {
+        inputs[i] = *reinterpret_cast<const Words*>(data_[k] + place[k]);
+        continue;
+      }
+      using Raw = Bits<sizeof(T)>;
+      const Raw bits = data_[k] ? *reinterpret_cast<const Raw*>(data_[k] + place[k])
+                                : constant_[k].template as<Raw>();
+      FASTPW_UNROLL
+      for (int w = 0; w < kElementWords; ++w) inputs[i][w] = uint64_t{bits} >> (32 * w);
+    }
+    return inputs;
+  }
+
+  static FASTPW_HD Words repeated(Words words) {
+    if constexpr (sizeof(T) < 4) words[0] *= sizeof(T) == 2 ? 0x00010001U : 0x01010101U;
+    FASTPW_UNROLL
+    for (int w = kElementWords; w < kVectorBytes / 4; ++w) words[w] = words[w % kElementWords];
+    return words;
+  }
+
+  template <int Run>
+  FASTPW_HD void compute(const Place& place, const Inputs& inputs) const {
+    Pack<T, kRun> runs[F::kInputs];
+    FASTPW_UNROLL
+    for (int i = 0; i < F::kInputs; ++i) {
+      runs[i] =
+          bit_cast<Pack<T, kRun>>(repeats_[F::kOutputs + i] ? repeated(inputs[i]) : inputs[i]);
+    }
+    Pack<T, Run> outputs[F::kOutputs];
+    FASTPW_UNROLL
+    for (int j = 0; j < Run; ++j) {
+      Array<Wide<T>, F::kInputs> values;
+      FASTPW_UNROLL
+      for (int i = 0; i < F::kInputs; ++i) values[i] = widen(runs[i][j]);
+      const auto results = apply(functor_, values);
+      FASTPW_UNROLL
+      for (int k = 0; k < F::kOutputs; ++k) outputs[k][j] = convert<T>(results[k]);
+    }
+    FASTPW_UNROLL
+    for (int k = 0; k < F::kOutputs; ++k) {
+      if (F::kOutputs == 1 || data_[k]) store_pack(data_[k] + place[k], outputs[k]);
+    }
+  }
+
+  F functor_;
+  Indexer<F::kOperands> indexer_;
+  uint32_t count_;
+  T* data_[F::kOperands];
+  Constant constant_[F::kOperands];
+  bool repeats_[F::kOperands];
+};
+
+}  // namespace fastpw::pointwise

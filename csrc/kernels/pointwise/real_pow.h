@@ -1,0 +1,129 @@
+// pow for any two floating values, cheap enough to keep up with memory.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/common/dtype.h"
+#include "kernels/pointwise/approximate.h"
+
+namespace fastpw::pointwise {
+
+// log2(x) for x >= 0, with a relative error small enough for half results of any exponent.
+FASTPW_HD float half_log2(float x) {
+  const float t = x - 1;
+  // Taylor series of log2(1 + t), for where the hardware's absolute error would show.
+  const float near_one = t * fmaf(t, fmaf(t, 0.48089835F, -0.72134752F), 1.44269504F);
+  return fabsf(t) < 0x1p-6F ? near_one : approximate::log2(x);
+}
+
+// Coefficients from the highest power down.
+template <typename Real, typename... Rest>
+FASTPW_HD Real polynomial(Real x, double highest, Rest... rest) {
+  auto sum = static_cast<Real>(highest);
+  ((sum = std::fma(sum, x, static_cast<Real>(rest))), ...);
+  return sum;
+}
+
+template <typename Real>
+struct Format {
+  using Word = Bits<sizeof(Real)>;
+  static constexpr int kFractionBits = std::numeric_limits<Real>::digits - 1;
+  static constexpr Real kMaxExponent = std::numeric_limits<Real>::max_exponent - 3;
+  static constexpr Real kSmallest = std::numeric_limits<Real>::min();
+  static constexpr Real kLargest = std::numeric_limits<Real>::max();
+  // Adding this rounds to an integer, and leaves that integer in the low bits.
+  static constexpr Real kRounder = Word{3} << (kFractionBits - 1);
+};
+
+// log2 of a positive normal number as the sum of two, good to about 6 bits more than one holds.
+template <typename Real>
+FASTPW_HD Array<Real, 2> extended_log2(Real x) {
+  using Word = typename Format<Real>::Word;
+  constexpr bool kDouble = sizeof(Real) == 8;
+  constexpr auto kScale = static_cast<Real>(2.8853900817779268);  // 2 / ln 2
+  constexpr auto kScaleRest = static_cast<Real>(kDouble ? 4.0710547481862066e-17 : 3.851925982e-8);
+
+  // x = m * 2^e with m within a factor of sqrt(2) from 1.
+  const auto bits = bit_cast<Word>(x);
+  const int e = static_cast<int>(
+      static_cast<std::make_signed_t<Word>>(bits - bit_cast<Word>(Real{0.70710678F})) >>
+      Format<Real>::kFractionBits);
+  const auto m = bit_cast<Real>(bits - (static_cast<Word>(e) << Format<Real>::kFractionBits));
+
+  // ln m = 2 atanh(s) with s = (m - 1) / (m + 1). The polynomials are Chebyshev fits to the rest.
+  const Real f = m - 1;
+  const Real reciprocal = approximate::normal_reciprocal(m + 1);
+  const Real s = f * reciprocal;
+  const Real s_rest = std::fma(-s, f, std::fma(Real{-2}, s, f)) * reciprocal;
+  const Real z = s * s;
+  const Real tail = kDouble
+                        ? polynomial(z, 0.18882042974415106, 0.1914259877469027,
+                                     0.22197658980870688, 0.2623078627086578, 0.3205989004330835,
+                                     0.4121985831020609, 0.5770780163555981, 0.9617966939259756)
+                        : polynomial(z, 0.336604045, 0.411900667, 0.577079779, 0.961796692);
+  const auto whole = static_cast<Real>(e);
+  const Real high = std::fma(s, kScale, whole);
+  Real low = std::fma(s, kScale, whole - high);
+  low = std::fma(s_rest, std::fma(z, kScale, kScale), low);
+  low = std::fma(s, std::fma(tail, z, kScaleRest), low);
+  const Real sum = high + low;
+  return {sum, low - (sum - high)};
+}
+
+template <typename Real>
+FASTPW_COLD Real library_pow(Real base, Real exponent) {
+  return std::pow(base, exponent);
+}
+
+// For size >= 0. Ordinary values take half the library's instructions, and the rest go to it.
+template <typename Real>
+FASTPW_HD Real positive_pow(Real size, Real exponent) {
+  using F = Format<Real>;
+  constexpr bool kDouble = sizeof(Real) == 8;
+  // The logarithm's error grows with the exponent, and float64 is held to two ulp.
+  if (kDouble && !(std::abs(exponent) <= 32)) return library_pow(size, exponent);
+  const auto log = extended_log2(size);
+  const Real rounded = std::fma(exponent, log[0], F::kRounder);
+  const Real whole = rounded - F::kRounder;
+  const bool is_normal = size >= F::kSmallest && size <= F::kLargest;
+  if (!is_normal || !(std::abs(whole) <= F::kMaxExponent)) {
+    const bool vanishes =
+        size == 0 ? exponent > 0 : is_normal && whole < -F::kMaxExponent - F::kFractionBits - 4;
+    return vanishes ? 0 : library_pow(size, exponent);
+  }
+  const Real g = std::fma(exponent, log[1], std::fma(exponent, log[0], -whole));
+  const Real power =
+      kDouble ? polynomial(g, 4.4549983631048684e-10, 7.072656799362923e-09, 1.0178062256646543e-07,
+                           1.3215442232969344e-06, 1.5252733830147138e-05, 0.00015403530442319546,
+                           0.001333355814641675, 0.009618129107606541, 0.0555041086648216,
+                           0.240226506959101, 0.6931471805599453, 1.0)
+              : polynomial(g, 1.52975025e-05, 1.54616770e-04, 1.33335019e-03, 9.61805610e-03,
+                           5.55041088e-02, 0.240226509, 0.693147181, 1.0);
+  using Word = typename F::Word;
+  return bit_cast<Real>(bit_cast<Word>(power) + (bit_cast<Word>(rounded) << F::kFractionBits));
+}
+
+// The result is to be rounded to T.
+template <typename T>
+FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent) {
+  using Real = Wide<T>;
+  const Real size = std::abs(base);
+  Real result;
+  if constexpr (kIsHalf<T>) {
+    result = size == 1 || exponent == 0 ? 1 : approximate::exp2(exponent * half_log2(size));
+  } else {
+    result = positive_pow(size, exponent);
+  }
+  if (std::signbit(base)) {
+    const Real parity = std::abs(std::fma(std::trunc(exponent / 2), Real{-2}, exponent));
+    if (parity == 1) {
+      result = -result;
+    } else if (parity != 0 && !std::isinf(exponent) && size != 0 && !std::isinf(size)) {
+      result = NAN;
+    }
+  }
+  return result;
+}
+
+}  // namespace fastpw::pointwise
