@@ -1,6 +1,7 @@
 """Times fastpw, eager and torch.compile beside the memory floor, and checks each result."""
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -11,11 +12,16 @@ import torch
 
 import fastpw
 from bench import report
-from bench.measure import INTERFACES, gpu_is_usable, measure
+from bench.interfaces import COMPILED, INTERFACES
+from bench.measure import gpu_is_usable, measure
+from bench.models import select_models
+from bench.models.compiled import add_compiled
+from bench.models.measure import measure_model
+from bench.models.step import Model
 from bench.precompile import precompile
 from bench.results import Results
 from bench.small import SMALL_CALLS, SmallCall, measure_small
-from bench.suites import SUITES, Table, select
+from bench.suites import GENERATED, SUITES, Table, select
 from bench.timing import copy_rate
 
 SWEEP_ROWS_SHOWN = 12
@@ -36,11 +42,18 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "--suite",
         action="extend",
         nargs="+",
-        choices=[*SUITES, "small"],
+        choices=[*SUITES, "small", "models"],
         help="what to run (default: published small)",
     )
     add("--scale", type=float, default=1.0, help="multiplies the sizes (default: 1)")
-    add("--no-compile", action="store_true", help="leave torch.compile out, as the sweep does")
+    add(
+        "--interfaces",
+        action="extend",
+        nargs="+",
+        choices=list(INTERFACES),
+        help="the columns to time (default: all; sweep and sizes never compile)",
+    )
+    add("--no-compile", action="store_true", help="leave compile and backend out")
     add("--worst", type=int, metavar="N", help="print only each table's N worst rows")
     add(
         "--out",
@@ -64,6 +77,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if not options.scale > 0:
         parser.error("--scale must be positive")
     options.suite = list(dict.fromkeys(options.suite or ["published", "small"]))
+    options.interfaces = [
+        name
+        for name in INTERFACES
+        if name in (options.interfaces or INTERFACES)
+        and not (options.no_compile and name in COMPILED)
+    ]
     return options
 
 
@@ -88,8 +107,8 @@ def environment(scale: float) -> dict[str, str]:
 
 def run_table(table: Table, options: argparse.Namespace, results: Results) -> None:
     is_sweep = table.suite == "sweep"
-    skipped = "compile" if options.no_compile or is_sweep else None
-    interfaces = [name for name in INTERFACES if name != skipped]
+    skipped = COMPILED if table.suite in GENERATED else ()
+    interfaces = [name for name in options.interfaces if name not in skipped]
     rows = results.tables.setdefault(table.title, [])
     done = {row.name for row in rows}
     cases = [case for case in table.cases if case.name not in done]
@@ -102,7 +121,11 @@ def run_table(table: Table, options: argparse.Namespace, results: Results) -> No
             raise GpuLostError(case.name)
     progress(f"{table.title} done")
     limit = SWEEP_ROWS_SHOWN if options.worst is None and is_sweep else options.worst
-    if shown := rows if limit is None else report.worst(rows, limit):
+    if limit is not None:
+        shown = report.worst(rows, limit)
+    else:
+        shown = report.slower_than_eager(rows) if table.suite == "sizes" else rows
+    if shown:
         print(report.compact(table.title, report.table_grid(shown, ("ours",))), flush=True)
 
 
@@ -115,12 +138,27 @@ def run_small(calls: list[SmallCall], results: Results) -> None:
                 raise GpuLostError(call.name)
 
 
+def run_models(models: list[Model], options: argparse.Namespace, results: Results) -> None:
+    done = {row.name for row in results.models}
+    for model in models:
+        if model.name not in done:
+            progress(model.name, passing=True)
+            results.models.append(measure_model(model, options.scale, options.interfaces))
+            if results.models[-1].failure and not gpu_is_usable():
+                raise GpuLostError(model.name)
+            gc.collect()  # what a cycle keeps alive would count in the next model's peak
+    progress("models done, but for compiled ones")
+    add_compiled(results.models, options.scale, options.interfaces)
+
+
 def publish(results: Results, folder: Path) -> None:
     (folder / "results.md").write_text(report.markdown(results), encoding="utf-8")
     if results.small:
         print(report.compact("small calls, us", report.small_grid(results.small)))
     if results.tables:
         print(report.compact("geometric means", report.summary_grid(results.tables)))
+    for title, grid in report.model_grids(results.models).items():
+        print(report.compact(title, grid))
     print(report.describe(results.environment))
     failures = results.failures()
     for failure in failures[:FAILURES_SHOWN]:
@@ -144,7 +182,8 @@ def main(argv: list[str]) -> int:
     tables = select(suites, options.filter)
     calls = SMALL_CALLS if "small" in options.suite else []
     calls = [call for call in calls if re.search(options.filter, call.name)]
-    if not tables and not calls:
+    models = select_models(options.filter) if "models" in options.suite else []
+    if not tables and not calls and not models:
         print(f"No workload matches {options.filter!r}.", file=sys.stderr)
         return 2
     if not torch.cuda.is_available():
@@ -154,10 +193,11 @@ def main(argv: list[str]) -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     saved = options.out / "results.json"
     resuming = options.resume and saved.exists()
-    to_compile = [table.suite for table in tables if table.suite != "sweep"]
-    if to_compile and not options.no_compile and not resuming:
+    to_compile = [table.suite for table in tables if table.suite not in GENERATED]
+    compilers = [name for name in COMPILED if name in options.interfaces]
+    if to_compile and compilers and not resuming:
         progress("compiling")
-        precompile(list(dict.fromkeys(to_compile)), options.filter, options.scale)
+        precompile(list(dict.fromkeys(to_compile)), options.filter, options.scale, compilers)
     progress("measuring")
     results = Results.load(saved) if resuming else Results(environment(options.scale))
     try:
@@ -165,6 +205,8 @@ def main(argv: list[str]) -> int:
             run_table(table, options, results)
             results.save(saved)
         run_small(calls, results)
+        if models:  # last, as the profiler slows every later launch a little
+            run_models(models, options, results)
     except GpuLostError as error:
         progress(f"a kernel faulted in {error}")
         if options.restarts > 0:

@@ -7,18 +7,15 @@ import torch
 from torch import Tensor
 
 from bench.case import Args, Case, Expected
-from bench.check import widened
+from bench.check import TOLERANCE, widened
 from bench.floor import footprint
-from bench.inputs import Inputs, bf16, f16, f32, f64
-
-# Wide enough for a formula that rounds at each step, as stock's do.
-_TOLERANCE = {bf16: 4e-2, f16: 5e-3, f32: 1e-4, f64: 1e-11}
+from bench.inputs import Inputs
 
 
 def _near_float64(exact: Tensor, dtype: torch.dtype) -> Expected:
     # Where terms cancel, the error follows the typical element and not this one.
     typical = torch.linalg.vector_norm(exact) / exact.numel() ** 0.5
-    return Expected(exact, dtype, (exact.abs() + typical).mul_(_TOLERANCE[dtype]))
+    return Expected(exact, dtype, (exact.abs() + typical).mul_(TOLERANCE[dtype]))
 
 
 def with_backward(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -38,6 +38,8 @@ class Case:
     moved: Callable[[Args, Tensor], int] = read_once_write_once  # (arguments, result) -> bytes
     deterministic: bool = False
     wrt: tuple[int, ...] = ()  # arguments to differentiate in; the last one is then the gradient
+    # More columns: spellings that first make something of the arguments, which is not timed.
+    prepared: dict[str, Callable[[Args], Fn]] = field(default_factory=dict)
 
     def run(self, fn: Fn, args: Args) -> Args:
         """The timed work: the result of `fn`, followed by its gradients if the case has any."""

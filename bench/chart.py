@@ -13,7 +13,13 @@ MAX_ROWS = 40  # a longer table shows its worst rows
 INCHES_PER_ROW = 0.17
 HEADING_ROWS = 4
 
-_STYLES = {"ours": ("#0072b2", "o"), "eager": ("#d55e00", "s"), "compile": ("#777777", "x")}
+_STYLES = {
+    "patched": ("#009e73", "^"),
+    "backend": ("#cc79a7", "v"),
+    "ours": ("#0072b2", "o"),
+    "eager": ("#d55e00", "s"),
+    "compile": ("#777777", "x"),
+}
 
 
 def _draw_table(axes: Axes, rows: list[Row], names: list[str]) -> None:

@@ -4,11 +4,14 @@ import torch
 from torch import Tensor
 
 from bench.case import Args, Case, Expected
-from bench.inputs import f32, f64, i16, i32, i64, u8
+from bench.inputs import bf16, f16, f32, f64, i16, i32, i64, u8
 
 # The error of a float32 or float64 sum, in epsilons of the sum of its terms' sizes. That is a
 # strict bound up to 32 terms. Longer sums keep to it because every input here has a mean of zero.
 SUM_EPSILONS = 16
+
+# Wide enough for a formula that rounds at each step, as stock's do.
+TOLERANCE = {bf16: 4e-2, f16: 5e-3, f32: 1e-4, f64: 1e-11}
 
 _BITS = {1: u8, 2: i16, 4: i32, 8: i64}
 
@@ -37,6 +40,19 @@ def rounded_once(exact: Tensor, term_sizes: Tensor, dtype: torch.dtype) -> Expec
     """A sum taken in float32 or wider and then rounded to `dtype`."""
     bound = steps(term_sizes, f64 if dtype == f64 else f32, SUM_EPSILONS)
     return Expected(exact, dtype, bound.add_(steps(exact, dtype, 0.5)))
+
+
+def sum_of_products(case: Case, args: Args) -> list[Expected]:
+    wide = widened(args)
+    exact = case.stock(*wide)
+    return [rounded_once(exact, case.stock(*(x.abs_() for x in wide)), args[0].dtype)]
+
+
+def roughly(value: Tensor, dtype: torch.dtype) -> Expected:
+    """`value` as a chain of stock ops may give it: near as a whole, if not in every element."""
+    if not dtype.is_floating_point:
+        return Expected(value, dtype)
+    return Expected(value.double(), dtype, value.new_full((), torch.inf), TOLERANCE[dtype])
 
 
 def mismatch(got: Tensor, want: Expected) -> str | None:

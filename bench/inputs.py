@@ -40,9 +40,12 @@ class Inputs:
     def normal(self, dtype: torch.dtype, *shape: int) -> Tensor:
         return self._empty(dtype, shape).normal_(generator=self._rng)
 
+    def uniform(self, dtype: torch.dtype, low: float, high: float, *shape: int) -> Tensor:
+        return self._empty(f32, shape).uniform_(low, high, generator=self._rng).to(dtype)
+
     def positive(self, dtype: torch.dtype, *shape: int) -> Tensor:
         """Uniform on [0.05, 2.05), where any power is finite."""
-        return self._empty(f32, shape).uniform_(0.05, 2.05, generator=self._rng).to(dtype)
+        return self.uniform(dtype, 0.05, 2.05, *shape)
 
     def integers(self, dtype: torch.dtype, low: int, high: int, *shape: int) -> Tensor:
         return self._empty(dtype, shape).random_(low, high, generator=self._rng)

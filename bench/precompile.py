@@ -11,7 +11,7 @@ import torch
 
 from bench.case import Case
 from bench.inputs import Inputs
-from bench.measure import compiled
+from bench.interfaces import compiled
 from bench.suites import select
 
 WORKER_BYTES = 5 << 30  # GPU memory for one process on the largest case at scale 1
@@ -21,24 +21,33 @@ def _cases(suites: list[str], pattern: str) -> list[Case]:
     return [case for table in select(suites, pattern) for case in table.cases]
 
 
-def _compile_share(suites: list[str], pattern: str, scale: float, rank: int, ranks: int) -> None:
+def _compile_share(
+    suites: list[str], pattern: str, scale: float, interfaces: list[str], rank: int, ranks: int
+) -> None:
     for case in _cases(suites, pattern)[rank::ranks]:
-        # What fails here is compiled again in the timed run, which reports it.
-        with contextlib.suppress(Exception):
-            args = case.build(Inputs("cuda", scale))
-            with case.mode():
-                case.run(compiled(case), args)
-            del args
+        for name in interfaces:
+            # What fails here is compiled again in the timed run, which reports it.
+            with contextlib.suppress(Exception):
+                args = case.build(Inputs("cuda", scale))
+                with case.mode():
+                    case.run(compiled(case, name), args)
+                del args
             torch.cuda.empty_cache()  # the other processes need the room
 
 
-def precompile(suites: list[str], pattern: str, scale: float) -> None:
+def worker_count(jobs: int, bytes_each: int, scale: float) -> int:
+    """How many processes the cores and the GPU's free memory have room for."""
     free, _ = torch.cuda.mem_get_info()
-    room = int(free / (WORKER_BYTES * max(scale, 1)))
-    ranks = max(min(len(os.sched_getaffinity(0)), room, len(_cases(suites, pattern))), 1)
+    room = int(free / (bytes_each * max(scale, 1)))
+    return max(min(len(os.sched_getaffinity(0)), room, jobs), 1)
+
+
+def precompile(suites: list[str], pattern: str, scale: float, interfaces: list[str]) -> None:
+    ranks = worker_count(len(_cases(suites, pattern)), WORKER_BYTES, scale)
+    work = [suites, pattern, scale, interfaces]
     workers = [
         subprocess.Popen(
-            [sys.executable, "-m", __name__, json.dumps([suites, pattern, scale, rank, ranks])],
+            [sys.executable, "-m", __name__, json.dumps([*work, rank, ranks])],
             cwd=Path(__file__).parent.parent,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -47,7 +56,7 @@ def precompile(suites: list[str], pattern: str, scale: float) -> None:
     ]
     try:
         # This process has to start the compiler anyway, so it takes a share.
-        _compile_share(suites, pattern, scale, 0, ranks)
+        _compile_share(suites, pattern, scale, interfaces, 0, ranks)
         failed = sum(worker.wait() != 0 for worker in workers)
     finally:
         for worker in workers:

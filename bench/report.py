@@ -1,14 +1,25 @@
 """Results as text: Markdown for the file, and the same grids without padding for the terminal."""
 
 import itertools
+import re
 import statistics
 from collections.abc import Iterable
 
-from bench.results import Results, Row, SmallRow
+from bench.interfaces import COMPILED
+from bench.results import AnyRow, ModelRow, Results, Row, SmallRow
 
 Grid = list[list[str]]  # the first line is the header
 
 NOISE = 0.05
+
+# (interface, rival): compared in the summary wherever both were timed.
+PAIRS = [("patched", "eager"), ("backend", "compile"), ("planned", "cuSPARSE")]
+MODEL_PAIRS = [
+    ("patched", "eager"),
+    ("index_sum", "eager"),
+    ("backend", "eager"),
+    ("backend", "compile"),
+]
 
 
 def geometric_mean(values: Iterable[float | None]) -> float | None:
@@ -35,12 +46,16 @@ def _kernels(launches: list[str]) -> str:
     return " ".join(name for name, _ in itertools.groupby(names))
 
 
-def _is_slower(row: Row) -> bool:
-    speedup = row.over_ours("eager")
+def _is_slower(row: Row, interface: str = "ours", rival: str = "eager") -> bool:
+    speedup = row.speedup(interface, rival)
     return speedup is not None and 1 / speedup > 1 + NOISE
 
 
-def _label(row: Row | SmallRow) -> str:
+def slower_than_eager(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if _is_slower(row) or _is_slower(row, "patched")]
+
+
+def _label(row: AnyRow) -> str:
     return f"{row.name} FAILED" if row.failure else row.name
 
 
@@ -68,9 +83,20 @@ def table_grid(rows: list[Row], memory_of: tuple[str, ...] = ("ours", "eager")) 
     ]
 
 
+def _compared(rows: list[Row], interface: str, rival: str) -> list[str]:
+    mean = geometric_mean(row.speedup(interface, rival) for row in rows)
+    slower = sum(_is_slower(row, interface, rival) for row in rows)
+    return [_ratio(mean), "-" if mean is None else str(slower)]
+
+
 def summary_grid(tables: dict[str, list[Row]]) -> Grid:
     header = ["table", "rows", "eager/ours", "best stock/ours", "ours/floor", "worst/floor"]
-    grid = [[*header, "slower than eager", "failed"]]
+    timed = interfaces(row for rows in tables.values() for row in rows)
+    pairs = [pair for pair in PAIRS if set(pair) <= set(timed)]
+    header.append("slower than eager")
+    for name, rival in pairs:
+        header += [f"{rival}/{name}", f"{name} slower"]
+    grid = [[*header, "failed"]]
     for title, rows in tables.items():
         right = [row for row in rows if not row.failure]  # a wrong answer earns no speed-up
         grid.append(
@@ -82,25 +108,84 @@ def summary_grid(tables: dict[str, list[Row]]) -> Grid:
                 _ratio(geometric_mean(row.over_floor() for row in right)),
                 _ratio(max(filter(None, (row.over_floor() for row in right)), default=None)),
                 str(sum(map(_is_slower, right))),
+                *(cell for pair in pairs for cell in _compared(right, *pair)),
                 str(len(rows) - len(right)),
             ]
         )
     return grid
 
 
+def _patch_cost(row: SmallRow) -> str:
+    if not {"patched", "stock"} <= row.host_us.keys():
+        return "-"
+    return f"{row.host_us['patched'] - row.host_us['stock']:+.2f}"
+
+
 def small_grid(rows: list[SmallRow]) -> Grid:
     host = list(dict.fromkeys(name for row in rows for name in row.host_us))
     device = list(dict.fromkeys(name for row in rows for name in row.device_us))
     header = ["call", *(f"host {name}" for name in host), *(f"device {name}" for name in device)]
-    return [[*header, "kernel"]] + [
+    return [[*header, "patched - stock", "kernel"]] + [
         [
             _label(row),
             *(_amount(row.host_us.get(name)) for name in host),
             *(_amount(row.device_us.get(name)) for name in device),
+            _patch_cost(row),
             _kernels(row.kernels),
         ]
         for row in rows
     ]
+
+
+def _model_grid(rows: list[ModelRow], side: str, rival: str) -> Grid:
+    both = (rival, side)
+    header = ["model", *(f"{name} {unit}" for unit in ("ms", "MB", "loss") for name in both)]
+    header.append(f"{rival}/{side}")
+    grid = [header + ([f"{name} compile s" for name in both] if rival == "compile" else [])]
+    for row in rows:
+        timings = [row.sides[name] for name in both]
+        grid.append(
+            [
+                _label(row),
+                *(f"{timing.ms:.2f}" for timing in timings),
+                *(_amount(timing.peak_mb) for timing in timings),
+                *(f"{timing.loss:.5g}" for timing in timings),
+                _ratio(row.speedup(side, rival)),
+                *(_amount(timing.compile_s) for timing in timings if rival == "compile"),
+            ]
+        )
+    return grid
+
+
+def _model_means(rows: list[ModelRow]) -> Grid:
+    graphs = [row for row in rows if not row.failure and re.search("GCN|SAGE|GAT", row.name)]
+    means = {
+        f"{rival}/{side}": geometric_mean(row.speedup(side, rival) for row in graphs)
+        for side, rival in MODEL_PAIRS
+    }
+    seconds = ([x.compile_s for n in COMPILED if (x := row.sides.get(n))] for row in graphs)
+    means["compile time, backend/compile"] = geometric_mean(
+        pair[1] / pair[0] for pair in seconds if len(pair) == 2 and pair[0] and pair[1]
+    )
+    return [["ratio", "mean"], *([name, _ratio(mean)] for name, mean in means.items() if mean)]
+
+
+def model_grids(rows: list[ModelRow]) -> dict[str, Grid]:
+    """By title, and only those that have rows."""
+    grids = {
+        f"models, {side} against {rival}": _model_grid(
+            [row for row in rows if row.speedup(side, rival)], side, rival
+        )
+        for side, rival in MODEL_PAIRS
+    }
+    grids["models, GPU time under the patch"] = [["model", "ops"]] + [
+        [row.name, ", ".join(f"{op} {share:.0%}" for op, share in row.dominant.items())]
+        for row in rows
+        if row.dominant
+    ]
+    grids["models, skipped"] = [["model", "why"], *([r.name, r.skipped] for r in rows if r.skipped)]
+    grids["graph networks, geometric means"] = _model_means(rows)
+    return {title: grid for title, grid in grids.items() if len(grid) > 1}
 
 
 def compact(title: str, grid: Grid) -> str:
@@ -135,9 +220,12 @@ def markdown(results: Results) -> str:
     if results.small:
         parts += [
             "## Small calls",
-            "µs for each of many calls in a row, with a warm L2.",
+            "µs for each of many calls in a row, with a warm L2: medians, but minima for a call "
+            "that is left to stock.",
             _markdown_table(small_grid(results.small)),
         ]
+    for title, grid in model_grids(results.models).items():
+        parts += [f"## {title}", _markdown_table(grid)]
     if failures := results.failures():
         parts += ["## Failures", "\n".join(f"- `{failure}`" for failure in failures)]
     return "\n\n".join(parts) + "\n"

@@ -1,6 +1,7 @@
 """What a run has measured, and its JSON form."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -14,11 +15,14 @@ class Row:
     kernels: list[str] = field(default_factory=list)
     failure: str | None = None
 
-    def over_ours(self, *rivals: str) -> float | None:
-        """The time of the fastest of `rivals` over ours, if all of them were timed."""
-        if any(name not in self.us for name in ("ours", *rivals)):
+    def speedup(self, interface: str, *rivals: str) -> float | None:
+        """The time of the fastest of `rivals` over that of `interface`, if all were timed."""
+        if any(name not in self.us for name in (interface, *rivals)):
             return None
-        return min(self.us[name] for name in rivals) / self.us["ours"]
+        return min(self.us[name] for name in rivals) / self.us[interface]
+
+    def over_ours(self, *rivals: str) -> float | None:
+        return self.speedup("ours", *rivals)
 
     def over_floor(self, interface: str = "ours") -> float | None:
         if interface not in self.us or not self.floor_us:
@@ -36,13 +40,45 @@ class SmallRow:
 
 
 @dataclass
+class Timing:
+    """One way to run a model's step."""
+
+    ms: float
+    loss: float
+    peak_mb: float
+    compile_s: float | None = None
+
+
+@dataclass
+class ModelRow:
+    name: str
+    sides: dict[str, Timing] = field(default_factory=dict)
+    dominant: dict[str, float] = field(default_factory=dict)  # op -> share of the patched GPU time
+    skipped: str | None = None
+    failure: str | None = None
+
+    def speedup(self, side: str, rival: str) -> float | None:
+        if side not in self.sides or rival not in self.sides:
+            return None
+        return self.sides[rival].ms / self.sides[side].ms
+
+
+AnyRow = Row | SmallRow | ModelRow
+
+
+@dataclass
 class Results:
     environment: dict[str, str]
     tables: dict[str, list[Row]] = field(default_factory=dict)  # by "<suite>/<table>"
     small: list[SmallRow] = field(default_factory=list)
+    models: list[ModelRow] = field(default_factory=list)
 
     def failures(self) -> list[str]:
-        groups: dict[str, list[Row] | list[SmallRow]] = {**self.tables, "small": self.small}
+        groups: dict[str, Sequence[AnyRow]] = {
+            **self.tables,
+            "small": self.small,
+            "models": self.models,
+        }
         return [
             f"{title} {row.name}: {row.failure}"
             for title, rows in groups.items()
@@ -57,4 +93,8 @@ class Results:
     def load(cls, path: Path) -> "Results":
         data = json.loads(path.read_text())
         tables = {title: [Row(**row) for row in rows] for title, rows in data["tables"].items()}
-        return cls(data["environment"], tables, [SmallRow(**row) for row in data["small"]])
+        models = [
+            ModelRow(**row | {"sides": {name: Timing(**x) for name, x in row["sides"].items()}})
+            for row in data.get("models", [])
+        ]
+        return cls(data["environment"], tables, [SmallRow(**row) for row in data["small"]], models)

@@ -2,9 +2,10 @@
 
 import statistics
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,26 +17,31 @@ from bench.results import SmallRow
 from bench.timing import capture_stream, device_us, host_us
 
 ROUNDS = 11
+FINE_ROUNDS = 150
 CALLS_PER_GRAPH = 20  # one such call is shorter than the cost of starting a graph
 
 Arguments = tuple[Any, ...]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class SmallCall:
     name: str
-    op: str
+    op: str | None  # None for a call that the patch leaves to stock
     stock: Fn
     build: Callable[[Inputs], Arguments]
     for_stock: Callable[[Arguments], Arguments] = tuple  # so that no view is made while timing
 
     def spellings(self, device: str) -> dict[str, tuple[Fn, Arguments]]:
         """Each function with its own, equal, arguments. No lambda stands between."""
-        return {
-            "stock": (self.stock, self.for_stock(self.build(Inputs(device)))),
-            "torch.ops": (getattr(OPS, self.op), self.build(Inputs(device))),
-            "fastpw": (getattr(fastpw, self.op), self.build(Inputs(device))),
+        spellings = {
+            name: (self.stock, self.for_stock(self.build(Inputs(device))))
+            for name in ("stock", "patched")
         }
+        if self.op:
+            for name, module in (("torch.ops", OPS), ("fastpw", fastpw)):
+                spellings[name] = getattr(module, self.op), self.build(Inputs(device))
+        return spellings
 
 
 def _citation_graph(dtype: torch.dtype) -> SmallCall:
@@ -87,11 +93,28 @@ SMALL_CALLS = [
         lambda g: (g.normal(f32, 1024, 3, 3), g.normal(f32, 1024, 3)),
         lambda args: (args[0], args[1].unsqueeze(-1)),
     ),
+    SmallCall(
+        "mm f32 [32,32], left to stock",
+        None,
+        torch.mm,
+        lambda g: (g.normal(f32, 32, 32), g.normal(f32, 32, 32)),
+    ),
 ]
 
 
+def _under(name: str, fn: Callable[..., T], *args: Any) -> T:
+    """Calls `fn` with the patch on if the spelling `name` needs it."""
+    with fastpw.patch() if name == "patched" else nullcontext():
+        return fn(*args)
+
+
+def _warm_host_us(fn: Fn, args: Arguments) -> float:
+    _repeat(fn, args)  # changing the dispatch table leaves the CPU's caches cold
+    return host_us(fn, args)
+
+
 def disagreement(spellings: dict[str, tuple[Fn, Arguments]]) -> str | None:
-    results = {name: fn(*args).flatten() for name, (fn, args) in spellings.items()}
+    results = {name: _under(name, fn, *args).flatten() for name, (fn, args) in spellings.items()}
     stock = results["stock"].double()
     for name, result in results.items():
         relative = float(torch.dist(result.double(), stock) / torch.linalg.vector_norm(stock))
@@ -110,11 +133,22 @@ def measure_small(call: SmallCall) -> SmallRow:
     with noting_failure(row, "ours"), capture_stream():
         spellings = call.spellings("cuda")
         row.failure = disagreement(spellings)
-        fn, args = spellings["torch.ops"]
-        row.kernels = fastpw.explain(fn, *args)
+        name = "torch.ops" if call.op else "patched"
+        fn, args = spellings[name]
+        row.kernels = _under(name, fastpw.explain, fn, *args)
+        # What the patch adds to a call that it leaves is far below the noise of a median.
+        count = ROUNDS if call.op else FINE_ROUNDS
+        pick: Callable[[list[float]], float] = statistics.median if call.op else min
         # In turns, so that a change in the CPU's clock falls on all alike.
-        rounds = [{name: host_us(*s) for name, s in spellings.items()} for _ in range(ROUNDS)]
-        row.host_us = {name: statistics.median(r[name] for r in rounds) for name in spellings}
-        for column, name in (("stock", "stock"), ("ours", "torch.ops")):
-            row.device_us[column] = device_us(partial(_repeat, *spellings[name])) / CALLS_PER_GRAPH
+        rounds = [
+            {name: _under(name, _warm_host_us, *spelling) for name, spelling in spellings.items()}
+            for _ in range(count)
+        ]
+        row.host_us = {name: pick([r[name] for r in rounds]) for name in spellings}
+        if call.op:
+            for column, name in (("stock", "stock"), ("ours", "torch.ops")):
+                repeated = partial(_repeat, *spellings[name])
+                row.device_us[column] = device_us(repeated) / CALLS_PER_GRAPH
+        elif row.kernels:
+            row.failure = "the patch took the call"
     return row

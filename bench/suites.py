@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bench.case import Case
 from bench.inputs import bf16, f32
-from bench.ops import cross, index_add, matvec, matvec_sweep, pow, remainder
+from bench.ops import cross, fused, index_add, matvec, matvec_sweep, pow, remainder, sizes
 
 _OPS = {
     "pow": pow,
@@ -14,6 +14,7 @@ _OPS = {
     "cross": cross,
     "index_add": index_add,
     "matvec": matvec,
+    "fused": fused,
 }
 
 SUITES: dict[str, dict[str, list[Case]]] = {
@@ -25,7 +26,9 @@ SUITES: dict[str, dict[str, list[Case]]] = {
         "matvec grid bf16": matvec_sweep.grid(bf16),
         "matvec random": matvec_sweep.random_cases(),
     },
+    "sizes": sizes.TABLES,
 }
+GENERATED = ("sweep", "sizes")  # too many rows to compile, or to print
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ from bench.case import Expected
 from bench.check import first_mismatch, is_half, mismatch
 from bench.floor import footprint
 from bench.inputs import Inputs, bf16, f32
-from bench.ops import index_add, matvec, pow, remainder
-from bench.results import Results, Row, SmallRow
+from bench.models import MODELS, select_models
+from bench.models import measure as model_measure
+from bench.ops import fused, index_add, matvec, pow, remainder
+from bench.results import ModelRow, Results, Row, SmallRow, Timing
 from bench.small import SMALL_CALLS, disagreement
 from bench.suites import SUITES, select
 
@@ -40,7 +42,7 @@ def test_both_spellings_of_every_case_pass_its_check(table):
     for case in table.cases:
         for fn in (case.ours, case.stock):
             args = build(case)
-            sums = table.name.startswith(("index_add", "matvec", "cross"))
+            sums = table.name.startswith(("index_add", "matvec", "cross", "fused"))
             widen = sums and is_half(args[0].dtype) and "gather" not in case.name
             subject = dataclasses.replace(case, ours=in_float32(fn) if widen else fn)
             problem, moved = measure.verify(subject, args)
@@ -83,9 +85,58 @@ def test_small_calls_agree_with_stock(call):
     assert disagreement(call.spellings("cpu")) is None
 
 
+@pytest.mark.parametrize("case", [fused.PUBLISHED[0], fused.BACKWARD[0]], ids=["forward", "both"])
+def test_prepared_spellings_give_the_same_result(case):
+    args = build(case)
+    for prepare in case.prepared.values():
+        assert first_mismatch(case.run(prepare(args), args), case.expect(case, args)) is None
+
+
+def test_a_stock_spelling_may_round_as_stock_does_but_not_be_wrong():
+    case = fused.messages(bf16)
+    expected = case.expect(case, build(case))
+
+    def problem(fn):
+        return measure.verify_stock_spelling(case, "patched", fn, lambda: build(case), expected)
+
+    assert problem(case.stock) is None
+    assert problem(lambda *args: case.stock(*args) * 1.2)
+    assert problem(lambda *args: case.stock(*args) * float("nan"))
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
+def test_every_model_takes_a_step(model):
+    try:
+        step = model.build("cpu", TINY)
+    except ModuleNotFoundError as error:
+        pytest.skip(f"no {error.name}")
+    row = ModelRow(model.name, {"eager": Timing(0, step.run(), 0)})
+    assert row.sides["eager"].loss > 0
+    row.sides["again"] = Timing(0, step.run(step.rewritten), 0)
+    model_measure.check_losses(model, row)
+    assert row.failure is None
+    row.sides["again"].loss *= 1.1
+    model_measure.check_losses(model, row)
+    assert row.failure
+
+
+def test_a_model_without_its_package_is_skipped(monkeypatch):
+    (model,) = select_models("camera")
+    monkeypatch.setattr(type(model), "build", lambda *args: __import__("not_installed"))
+    row = model_measure.measure_model(model, TINY, ["patched"])
+    assert (row.skipped, row.failure) == ("no not_installed", None)
+
+
 def test_the_published_tables_are_whole():
     sizes = {table.name: len(table.cases) for table in select(["published"])}
-    assert sizes == {"pow": 19, "remainder": 13, "cross": 8, "index_add": 25, "matvec": 26}
+    assert sizes == {
+        "pow": 19,
+        "remainder": 13,
+        "cross": 8,
+        "index_add": 25,
+        "matvec": 26,
+        "fused": 8,
+    }
 
 
 def test_the_filter_sees_the_table_and_the_case():
@@ -133,7 +184,14 @@ def results():
         Row("raised", failure="ours: RuntimeError: no"),
     ]
     small = [SmallRow("tiny", {"stock": 9.5, "fastpw": 7.0}, {"ours": 2.0})]
-    return Results({"GPU": "made up"}, {"published/pow": rows}, small)
+    sides = {
+        "eager": Timing(40, 3.7, 900),
+        "patched": Timing(20, 3.7, 800),
+        "compile": Timing(15, 3.7, 700, 20),
+        "backend": Timing(10, 3.7, 600, 21),
+    }
+    models = [ModelRow("GCN", sides, {"mm": 0.5}), ModelRow("absent", skipped="no e3nn")]
+    return Results({"GPU": "made up"}, {"published/pow": rows}, small, models)
 
 
 def test_the_summary_leaves_failed_rows_out(results):
@@ -146,6 +204,20 @@ def test_markdown(results):
     assert "| `a` | 10.0 | 10.0 | 80.0 | 20.0 | 8.00 | 1.00 | 0 | - | flat |" in text
     assert "| `tiny` | 9.5 | 7.0 | 2.0 |" in text
     assert "published/pow wrong: 3 of 9 elements are off" in text
+
+
+def test_the_summary_compares_each_interface_with_the_one_it_replaces():
+    rows = [Row("a", 1, {"eager": 8, "patched": 1}), Row("b", 1, {"eager": 1, "patched": 2})]
+    summary = dict(zip(*report.summary_grid({"table": rows}), strict=True))
+    assert (summary["eager/patched"], summary["patched slower"]) == ("2.00", "1")
+    assert report.slower_than_eager(rows) == rows[1:]
+
+
+def test_models_in_the_report(results):
+    text = report.markdown(results)
+    assert "| `GCN` | 15.00 | 10.00 | 700 | 600 | 3.7 | 3.7 | 1.50 | 20.0 | 21.0 |" in text
+    assert "| `compile time, backend/compile` | 1.05 |" in text
+    assert "| `absent` | no e3nn |" in text
 
 
 def test_json_round_trip(results, tmp_path):
@@ -189,7 +261,7 @@ def test_a_failing_row_fails_the_run_but_does_not_stop_it(command):
     status, rows = command([wrong, raising, good])
     assert status == 1
     assert [bool(row.failure) for row in rows] == [True, True, False]
-    assert rows[2].us == {"ours": 1.0, "eager": 1.0}
+    assert rows[2].us == {"ours": 1.0, "eager": 1.0, "patched": 1.0}
 
 
 def test_a_run_goes_on_from_where_a_kernel_faulted(command, monkeypatch):

@@ -4,23 +4,17 @@ import torch
 from torch import Tensor
 
 from bench.backward import with_backward
-from bench.case import OPS, Args, Build, Case, Expected, Fn
-from bench.check import rounded_once, widened
+from bench.case import OPS, Build, Case, Fn
+from bench.check import sum_of_products
 from bench.inputs import LABEL, K, M, bf16, f16, f32, f64
 
 
-def _near_float64(case: Case, args: Args) -> list[Expected]:
-    wide = widened(args)
-    exact = case.stock(*wide)
-    return [rounded_once(exact, case.stock(*(x.abs_() for x in wide)), args[0].dtype)]
-
-
-def _column_matmul(mat: Tensor, vec: Tensor) -> Tensor:
+def column_matmul(mat: Tensor, vec: Tensor) -> Tensor:
     return torch.matmul(mat, vec[..., None])[..., 0]
 
 
-def product(name: str, build: Build, stock: Fn = _column_matmul, ours: Fn = OPS.matvec) -> Case:
-    return Case(name, build, stock, ours, _near_float64)
+def product(name: str, build: Build, stock: Fn = column_matmul, ours: Fn = OPS.matvec) -> Case:
+    return Case(name, build, stock, ours, sum_of_products)
 
 
 def mv(name: str, build: Build) -> Case:
@@ -181,7 +175,7 @@ LAYOUTS = [
             g.normal(f32, g.n(4 * M), 3),
             g.normal(f32, g.n(4 * M), 3),
         ),
-        lambda mat, vec, bias: _column_matmul(mat, vec) + bias,
+        lambda mat, vec, bias: column_matmul(mat, vec) + bias,
         lambda mat, vec, bias: OPS.matvec(mat, vec, bias=bias),
     ),
     product(
