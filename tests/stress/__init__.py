@@ -1,0 +1,7 @@
+"""Long runs on a GPU that pytest does not collect. See `python -m tests.stress --help`."""
+
+import sys
+from pathlib import Path
+
+# The helpers import each other by bare name, as pytest lets them.
+sys.path.insert(0, str(Path(__file__).parents[1]))

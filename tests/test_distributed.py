@@ -1,0 +1,58 @@
+"""The ops and the patch under DDP and FSDP, and on DTensors, equal a single process."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import distributed_worker
+import pytest
+import torch
+
+import fastpw
+
+LOOPBACK = "127.0.0.1"
+# Tensor subclasses get ATen's ops, and torch 2.11 shards neither linalg_cross nor index_add.
+WITHOUT_A_SHARDING_RULE = {
+    f"DTensor ops {op}" for op in ("cross", "unit_cross", "index_add", "index_sum")
+}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return probe.getsockname()[1]
+
+
+def test_under_torchrun(device):
+    """One launch for all checks, since starting the ranks takes most of the time."""
+    ranks = 2 if device == "cpu" else min(2, torch.cuda.device_count())
+    paths = [Path(fastpw.__file__).parents[1], *sys.path]
+    done = subprocess.run(
+        [
+            *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
+            *(f"--master-addr={LOOPBACK}", f"--master-port={free_port()}"),
+            *(f"--local-addr={LOOPBACK}", distributed_worker.__file__, device),
+        ],
+        env={
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "NCCL_IB_DISABLE": "1",
+        },
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout
+    gaps = dict(re.findall(r"unsupported: (.+?): (.+)", done.stdout))
+    assert set(gaps) <= WITHOUT_A_SHARDING_RULE, done.stdout
+    for name, _ in distributed_worker.checks():
+        assert name in gaps or done.stdout.count(f"passed: {name}\n") == ranks, done.stdout
+    if gaps:
+        pytest.xfail(f"all else passed, but DTensor cannot run {gaps}")
