@@ -151,11 +151,12 @@ def shard(mesh, fn, patched):
         with fastpw.patch() if patched else nullcontext():
             actual, gradients = evaluate(Stock if patched else fastpw)
     except NotImplementedError as error:
-        # DTensor has no rule for some of ATen's ops. That excuses only what fails without us too.
+        # DTensor has no rule for some of ATen's ops, so their stock spellings fail without us too.
+        assert patched
         with pytest.raises(NotImplementedError, match="sharding strategy"):
             evaluate(Stock)
         assert "sharding strategy" in str(error)
-        return None if patched else str(error)
+        return
     assert_close(actual, expected)
     assert_close([*map(gathered, gradients)], [*torch.autograd.grad(expected.sin().sum(), batches)])
 
@@ -177,9 +178,8 @@ def main(device):
     for name, check in checks():
         torch.manual_seed(0)  # the same data on every rank
         try:
-            gap = check(mesh)
-            verdict = f"unsupported: {name}: {gap}" if gap else f"passed: {name}"
-            print(f"{verdict}\n", end="", flush=True)  # one write, so that ranks do not mix
+            check(mesh)
+            print(f"passed: {name}\n", end="", flush=True)  # one write, so that ranks do not mix
         except (Exception, pytest.fail.Exception):
             failed = True
             print(f"FAILED: {name}\n{traceback.format_exc(limit=-2)}", flush=True)

@@ -14,10 +14,6 @@ import torch
 import fastpw
 
 LOOPBACK = "127.0.0.1"
-# Tensor subclasses get ATen's ops, and torch 2.11 shards neither linalg_cross nor index_add.
-WITHOUT_A_SHARDING_RULE = {
-    f"DTensor ops {op}" for op in ("cross", "unit_cross", "index_add", "index_sum")
-}
 
 
 def free_port():
@@ -50,9 +46,5 @@ def test_under_torchrun(device):
         timeout=300,
     )
     assert done.returncode == 0, done.stdout
-    gaps = dict(re.findall(r"unsupported: (.+?): (.+)", done.stdout))
-    assert set(gaps) <= WITHOUT_A_SHARDING_RULE, done.stdout
     for name, _ in distributed_worker.checks():
-        assert name in gaps or done.stdout.count(f"passed: {name}\n") == ranks, done.stdout
-    if gaps:
-        pytest.xfail(f"all else passed, but DTensor cannot run {gaps}")
+        assert done.stdout.count(f"passed: {name}\n") == ranks, done.stdout

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 LAUNCHES = {
     "graph_convolution": {"IndexPlan", "index_sum"},
     "mixture_of_experts": {"matvec", "index_sum"},
-    "vertex_normals": {"unit_cross", "index_sum"},
+    "vertex_normals": {"unit_cross", "index_sum", "index_select"},
 }
 
 

@@ -4,6 +4,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/OpMathType.h>
 #include <ATen/native/Resize.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/linalg_cross.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/where.h>
@@ -18,13 +19,17 @@ namespace {
 
 using pointwise::Problem;
 
-// Checks the arguments, and returns the result's sizes.
-at::DimVector result_sizes(const Tensor& a, const Tensor& b, int64_t dim) {
+void check_vectors(const Tensor& a, const Tensor& b, int64_t dim) {
   TORCH_CHECK(a.dim() == b.dim(), "inputs must have the same number of dimensions, not ", a.dim(),
               " and ", b.dim());
-  TORCH_CHECK(a.size(dim) == 3 && b.size(dim) == 3, "inputs dimension ", dim,
-              " must have length 3. Got ", a.size(dim), " and ", b.size(dim));
+  TORCH_CHECK(a.sym_size(dim) == 3 && b.sym_size(dim) == 3, "inputs dimension ", dim,
+              " must have length 3. Got ", a.sym_size(dim), " and ", b.sym_size(dim));
   check_same_kind(a, b, "b");
+}
+
+// Checks the arguments, and returns the result's sizes.
+at::DimVector result_sizes(const Tensor& a, const Tensor& b, int64_t dim) {
+  check_vectors(a, b, dim);
   return at::infer_size_dimvector(a.sizes(), b.sizes());
 }
 
@@ -71,7 +76,16 @@ struct Cross : CrossKernels {
   static constexpr const char* kName = "cross";
 
   static Tensor aten(const Tensor& a, const Tensor& b, int64_t dim) {
-    return at::linalg_cross(a, b, dim).contiguous();
+    if (!any_tensor(is_user_subclass, a, b)) return at::linalg_cross(a, b, dim).contiguous();
+    // DTensor has no sharding rule for linalg_cross.
+    check_vectors(a, b, dim);
+    const auto rotated = [dim](const Tensor& v, int64_t by) {
+      return at::cat({v.narrow(dim, by, 3 - by), v.narrow(dim, 0, by)}, dim)
+          .to(at::toOpMathType(v.scalar_type()));
+    };
+    return (rotated(a, 1) * rotated(b, 2) - rotated(a, 2) * rotated(b, 1))
+        .to(a.scalar_type())
+        .contiguous();
   }
   static void aten_out(Tensor& out, const Tensor& a, const Tensor& b, int64_t dim) {
     at::linalg_cross_out(out, a, b, dim);

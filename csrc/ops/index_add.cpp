@@ -1,5 +1,4 @@
 #include <ATen/Context.h>
-#include <ATen/OpMathType.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/index_add.h>
@@ -32,7 +31,8 @@ void on_cuda(Tensor& self, int64_t dim, const Tensor& index, const Tensor& sourc
   dim = check_index_add(self, dim, index, source);
   check_plan(index, plan);
   check_writable(self, index, source);
-  add_rows(self, {dim, index, wraps, plan}, source, checked_constant(alpha, self.scalar_type()),
+  add_rows(self, self, {dim, index, wraps, plan}, source,
+           checked_constant(alpha, self.scalar_type()),
            at::globalContext().deterministicAlgorithms());
 }
 
@@ -73,22 +73,6 @@ void on_autograd(Tensor& self, int64_t dim, const Tensor& index, const Tensor& s
   if (tape) tape->attach_in_place(self);
 }
 
-// ATen's CUDA kernel would stall on half, so it gets float32.
-bool would_stall(const Tensor& self) {
-  return self.is_cuda() && at::isReducedFloatingType(self.scalar_type());
-}
-
-Tensor with_aten(const Tensor& self, const RowIndex& index, const Tensor& source,
-                 const Scalar& alpha) {
-  const Tensor values = unwrapped(index.values, index.wraps, length_along(self, index.dim));
-  if (!would_stall(self)) return self.index_add(index.dim, values, source, alpha).contiguous();
-  check_index_add(self, index.dim, values, source);
-  return self.to(at::kFloat)
-      .index_add(index.dim, values, source.to(at::kFloat), alpha)
-      .to(self.scalar_type())
-      .contiguous();
-}
-
 Tensor functional(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
                   const Scalar& alpha, const OptionalTensor& plan) {
   return with_context(
@@ -101,10 +85,15 @@ Tensor& in_place(Tensor& self, int64_t dim, const Tensor& index, const Tensor& s
   with_context(
       "index_add_",
       [&] {
-        if (suit_primitives(self, index, source)) {
+        if (self.is_cuda() && !self.is_inference() && are_plain(self, index, source) &&
+            !needs_gradient(self, source)) {
+          // Three trips through the dispatcher would show in the time of a small call.
+          on_cuda(self, dim, index, source, alpha, plan, false);
+          self.unsafeGetTensorImpl()->bump_version();
+        } else if (suit_primitives(self, index, source)) {
           primitive().call(self, dim, index, source, alpha, plan, false);
-        } else if (would_stall(self)) {
-          self.copy_(with_aten(self, {dim, index}, source, alpha));
+        } else if (would_stall(self) || is_user_subclass(self)) {
+          self.copy_(aten_index_add(self, {dim, index}, source, alpha));
         } else {
           self.index_add_(dim, index, source, alpha);
         }
@@ -127,11 +116,18 @@ Tensor& with_out(const Tensor& self, int64_t dim, const Tensor& index, const Ten
         check_index_add(self, dim, index, source);
         check_plan(index, plan);
         check_same_kind(self, out, "out");
-        if (!alpha.isSymbolic()) checked_constant(alpha, self.scalar_type());
-        at::native::resize_output_symint(out, self.sym_sizes());
-        if (are_plain(out, index, source)) check_writable(out, index, source);
-        if (!out.is_same(self)) out.copy_(self);
-        primitive().call(out, dim, index, source, alpha, plan, false);
+        if (!are_plain(self, index, source, out) || out.is_inference()) {
+          const Tensor result = index_add(self, {dim, index, false, plan}, source, alpha);
+          at::native::resize_output_symint(out, result.sym_sizes());
+          out.copy_(result);
+          return;
+        }
+        const Constant factor = checked_constant(alpha, self.scalar_type());
+        at::native::resize_output(out, self.sizes());
+        check_writable(out, index, source);
+        add_rows(out, self, {c10::maybe_wrap_dim(dim, self.dim()), index, false, plan}, source,
+                 factor, at::globalContext().deterministicAlgorithms());
+        out.unsafeGetTensorImpl()->bump_version();
       },
       self, dim, index, source, alpha, out);
   return out;
@@ -173,7 +169,8 @@ int64_t check_index_add(const Tensor& self, int64_t dim, const Tensor& index,
 
 Tensor index_add(const Tensor& self, const RowIndex& index, const Tensor& source,
                  const Scalar& alpha) {
-  if (!suit_primitives(self, index.values, source)) return with_aten(self, index, source, alpha);
+  if (!suit_primitives(self, index.values, source))
+    return aten_index_add(self, index, source, alpha);
   // Inductor drops a clone as a no-op, and then writes to `self` itself: at the wrong offset if
   // that is a view, and under the kernel's feet if it is also the source.
   Tensor result =

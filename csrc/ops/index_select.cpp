@@ -34,8 +34,8 @@ Tensor on_cuda(const Tensor& source, int64_t dim, const Tensor& index, bool wrap
   return out;
 }
 
-Tensor with_aten(const Tensor& source, int64_t dim, const Tensor& index, bool wraps) {
-  return source.index_select(dim, unwrapped(index, wraps, length_along(source, dim)));
+Tensor on_cpu(const Tensor& source, int64_t dim, const Tensor& index, bool wraps) {
+  return aten_index_select(source, {dim, index, wraps});
 }
 
 Tensor on_autograd(const Tensor& source, int64_t dim, const Tensor& index, bool wraps) {
@@ -56,7 +56,7 @@ Tensor on_autograd(const Tensor& source, int64_t dim, const Tensor& index, bool 
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {
   register_kernel<&on_autograd>(m, "_index_select", DispatchKey::Autograd);
   register_kernel<&on_cuda>(m, "_index_select", DispatchKey::CUDA);
-  register_kernel<&with_aten>(m, "_index_select", DispatchKey::CPU);
+  register_kernel<&on_cpu>(m, "_index_select", DispatchKey::CPU);
   register_kernel<&on_meta>(m, "_index_select", DispatchKey::Meta);
 }
 
@@ -65,7 +65,7 @@ TORCH_LIBRARY_FRAGMENT(fastpw, m) {
 Tensor index_select(const Tensor& source, const RowIndex& index) {
   return suit_primitives(source, index.values)
              ? primitive().call(source, index.dim, index.values, index.wraps)
-             : with_aten(source, index.dim, index.values, index.wraps);
+             : aten_index_select(source, index);
 }
 
 }  // namespace fastpw::ops

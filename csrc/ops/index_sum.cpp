@@ -72,11 +72,10 @@ Tensor with_aten(const Tensor& source, const RowIndex& index, const SymInt& size
   Tensor rows = source.to(at::isReducedFloatingType(source.scalar_type()) ? at::kFloat
                                                                           : source.scalar_type());
   if (is_given(terms.gather))
-    rows = rows.index_select(index.dim,
-                             unwrapped(*terms.gather, index.wraps, source.sym_size(index.dim)));
+    rows = aten_index_select(rows, {index.dim, *terms.gather, index.wraps});
   if (is_given(terms.weight)) rows = rows * *terms.weight;
-  Tensor sums = rows.new_zeros_symint(with_length(source, index.dim, size))
-                    .index_add(index.dim, unwrapped(index.values, index.wraps, size), rows);
+  Tensor sums =
+      aten_index_add(rows.new_zeros_symint(with_length(source, index.dim, size)), index, rows, 1);
   if (terms.mean) sums = sums / divisors(sums, index, size);
   return sums.to(source.scalar_type()).contiguous();
 }

@@ -11,6 +11,16 @@ Tensor index_add(const Tensor& self, const RowIndex& index, const Tensor& source
                  const Scalar& alpha);
 Tensor index_select(const Tensor& source, const RowIndex& index);
 
+// ATen's CUDA kernel stalls on half, so it gets float32.
+inline bool would_stall(const Tensor& self) {
+  return self.is_cuda() && at::isReducedFloatingType(self.scalar_type());
+}
+
+// The same on ATen's kernels alone.
+Tensor aten_index_add(const Tensor& self, const RowIndex& index, const Tensor& source,
+                      const Scalar& alpha);
+Tensor aten_index_select(const Tensor& source, const RowIndex& index);
+
 struct Terms {
   OptionalTensor gather;
   OptionalTensor weight;  // Of the source's rank and dtype.

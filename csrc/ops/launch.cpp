@@ -72,7 +72,14 @@ at::DataPtr workspace(int64_t bytes) {
 }
 
 void launched(const char* op, const char* kernel) {
-  C10_CUDA_KERNEL_LAUNCH_CHECK();
+  const cudaError_t status = cudaGetLastError();
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorJitCompilationDisabled) {
+    const cudaDeviceProp* gpu = at::cuda::getCurrentDeviceProperties();
+    TORCH_CHECK(false, "this build of fastpw does not cover the ", gpu->name,
+                ". Rebuild it from its source folder with: TORCH_CUDA_ARCH_LIST=", gpu->major, ".",
+                gpu->minor, " pip install --no-build-isolation --no-deps --force-reinstall .");
+  }
+  C10_CUDA_CHECK(status);
   trace(op, kernel);
 }
 

@@ -91,7 +91,7 @@ bool RemainderKernels::is_integer_zero(const Input& divisor, at::ScalarType type
 
 Tensor RemainderKernels::run_as(at::ScalarType type, Tensor out, const Input& dividend,
                                 const Input& divisor) {
-  if (divisor.tensor() || at::isFloatingType(type)) {
+  if (divisor.tensor()) {
     run_elementwise("remainder", type, {&out}, {dividend, divisor},
                     [](Problem& problem, cudaStream_t stream) {
                       return pointwise::remainder(problem, stream);

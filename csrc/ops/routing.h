@@ -31,6 +31,11 @@ inline bool has_tangent(const Tensor& tensor) {
   return tensor._fw_grad(0).defined();
 }
 
+// A subclass such as DTensor, as opposed to the stand-ins that a tracer's mode makes.
+inline bool is_user_subclass(const Tensor& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::Python) && !c10::impl::dispatch_mode_enabled();
+}
+
 // Whether a kernel may be launched on these arguments from above the dispatcher's other keys.
 template <typename... Args>
 bool are_plain(const Args&... args) {
@@ -50,8 +55,7 @@ bool suit_primitives(const Args&... args) {
       [&](const Tensor& tensor) {
         if (!is_dense_real(tensor) || has_tangent(tensor)) return true;
         if (!tensor.is_cuda() && !tensor.is_cpu()) return true;
-        if (tensor.key_set().has(c10::DispatchKey::Python))
-          return !c10::impl::dispatch_mode_enabled();
+        if (tensor.key_set().has(c10::DispatchKey::Python)) return is_user_subclass(tensor);
         return tensor.key_set().has_any(kTransforms);
       },
       args...);

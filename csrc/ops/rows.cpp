@@ -1,7 +1,11 @@
 #include "ops/rows.h"
 
+#include <ATen/Context.h>
 #include <ATen/MemoryOverlap.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/FunctionRef.h>
+
+#include <utility>
 
 #include "kernels/scatter/ops.h"
 #include "ops/errors.h"
@@ -49,7 +53,7 @@ Problem describe(const Tensor& out, const Tensor& source, const Tensor& weight,
   return problem;
 }
 
-void run(const char* op, const Problem& whole) {
+void run(const char* op, const Problem& whole, c10::function_ref<void()> prepare) {
   if (whole.columns.count() == 0) return;
   const Device device = current_device();
   // One workspace for all parts, so that running out of memory leaves the output as it was.
@@ -61,6 +65,7 @@ void run(const char* op, const Problem& whole) {
     bytes = std::max(bytes, plan.workspace_bytes);
   });
   const at::DataPtr memory = workspace(bytes);
+  prepare();
   const scatter::Kernel* kernel = kernels.data();
   scatter::for_each_part(whole, [&](const Problem& part) {
     if (*kernel == scatter::Kernel::kAtomic) {
@@ -74,6 +79,20 @@ void run(const char* op, const Problem& whole) {
   });
 }
 
+void add_stored_terms(const Tensor& out, const RowIndex& index, Tensor terms,
+                      const OptionalTensor& gather, const OptionalTensor& weight) {
+  if (is_given(gather)) {
+    at::DimVector sizes(terms.sizes());
+    sizes[index.dim] = gather->numel();
+    const Tensor source = std::exchange(terms, empty(sizes, out.scalar_type()));
+    gather_rows(terms, {index.dim, *gather, index.wraps}, source);
+  }
+  if (is_given(weight)) terms = terms.mul(*weight);
+  Problem problem = describe(out, terms, Tensor(), index, kOut);
+  problem.alpha = cast_constant(1, out.scalar_type());
+  run("index_sum", problem, [&] { out.zero_(); });
+}
+
 void check_countable(int64_t count, const char* what) {
   TORCH_CHECK(count <= kLaunchCount, "at most ", kLaunchCount, " ", what,
               " are supported here, not ", count);
@@ -81,14 +100,17 @@ void check_countable(int64_t count, const char* what) {
 
 }  // namespace
 
-void add_rows(const Tensor& out, const RowIndex& index, const Tensor& source, Constant alpha,
-              bool deterministic) {
-  if (source.numel() == 0) return;
+void add_rows(const Tensor& out, const Tensor& self, const RowIndex& index, const Tensor& source,
+              Constant alpha, bool deterministic) {
+  const auto start_from_self = [&] {
+    if (!out.is_same(self)) out.copy_(self);
+  };
+  if (source.numel() == 0) return start_from_self();
   const c10::cuda::CUDAGuard guard(out.device());
   Problem problem = describe(out, source, Tensor(), index, kOut);
   problem.alpha = alpha;
   problem.deterministic = deterministic;
-  run("index_add", problem);
+  run("index_add", problem, start_from_self);
 }
 
 void sum_rows(const Tensor& out, const RowIndex& index, const Tensor& source,
@@ -98,17 +120,24 @@ void sum_rows(const Tensor& out, const RowIndex& index, const Tensor& source,
   check_countable(problem.entries, "entries");
   problem.result = mean ? scatter::Result::kMean : scatter::Result::kSum;
   problem.alpha = cast_constant(1, out.scalar_type());
+  problem.deterministic = at::globalContext().deterministicAlgorithms();
+  if (scatter::prefers_stored_terms(problem))
+    return add_stored_terms(out, index, source, gather, weight);
   if (is_given(gather)) {
     check_countable(source.size(index.dim), "gathered rows");
     problem.gather = describe_index(*gather, source.size(index.dim), index.wraps);
   }
-  run("index_sum", problem);
+  run("index_sum", problem, [] {});
 }
 
 void gather_rows(const Tensor& out, const RowIndex& index, const Tensor& source) {
   if (out.numel() == 0) return;
   const c10::cuda::CUDAGuard guard(out.device());
-  scatter::gather_rows(describe(out, source, Tensor(), index, kSource), current_device());
+  const Device device = current_device();
+  const Problem problem =
+      describe(out, source, Tensor(), {index.dim, index.values, index.wraps}, kSource);
+  const at::DataPtr memory = workspace(scatter::gather_workspace_bytes(problem, device));
+  scatter::gather_rows(problem, memory.get(), device);
   launched("index_select", "gather.rows");
 }
 

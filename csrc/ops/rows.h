@@ -13,9 +13,9 @@ struct RowIndex {
   OptionalTensor plan;
 };
 
-// out[index[i]] += alpha * source[i]
-void add_rows(const Tensor& out, const RowIndex& index, const Tensor& source, Constant alpha,
-              bool deterministic);
+// out = self, which it may be already, and then out[index[i]] += alpha * source[i]
+void add_rows(const Tensor& out, const Tensor& self, const RowIndex& index, const Tensor& source,
+              Constant alpha, bool deterministic);
 
 // out[row] = the sum or mean of source[gather[i]] * weight[i] over the i with index[i] == row
 void sum_rows(const Tensor& out, const RowIndex& index, const Tensor& source,

@@ -38,14 +38,18 @@ std::mutex patch_mutex;
 
 void set_patched(const std::vector<std::string>& groups) {
   const std::scoped_lock lock(patch_mutex);
+  const auto is_wanted = [&](const Override* override) {
+    return std::ranges::find(groups, override->group()) != groups.end();
+  };
+  // Other threads see every step, so overrides go in the reverse of the order that they came in.
+  std::for_each(Override::all().rbegin(), Override::all().rend(), [&](Override* override) {
+    if (!is_wanted(override)) override->remove();
+  });
   std::vector<Override*> added;
   for (Override* override : Override::all()) {
-    if (std::ranges::find(groups, override->group()) == groups.end()) {
-      override->remove();
-    } else if (!override->is_installed()) {
-      override->save_stock();
-      added.push_back(override);
-    }
+    if (!is_wanted(override) || override->is_installed()) continue;
+    override->save_stock();
+    added.push_back(override);
   }
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
@@ -103,16 +107,16 @@ std::vector<Override*>& Override::all() {
 void Override::save_stock() {
   const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
       name_.name.c_str(), name_.overload_name.c_str());
-  c10::SafeKernelFunction kernel = op.getComputedKernelForDispatchKey(key_);
-  std::string origin = kernel.debug();
   // A saved kernel is never freed, because another thread may be in it. ATen's own stays valid, so
   // it is saved once; one that somebody else registered may have been replaced since.
+  std::string registrations = op.dumpState();
   const Stock* saved = stock_.load();
-  if (saved && saved->origin == origin && origin.find("aten/src/ATen") != std::string::npos) return;
-  // NOLINTNEXTLINE(*-owning-memory)
+  if (saved && saved->is_atens && saved->registrations == registrations) return;
+  c10::SafeKernelFunction kernel = op.getComputedKernelForDispatchKey(key_);
+  const bool is_atens = kernel.debug().find("aten/src/ATen") != std::string::npos;
   stock_ = new Stock{
       op, c10::BoxedKernel::makeFromFunctor(std::make_unique<StockKernel>(std::move(kernel))),
-      std::move(origin)};
+      std::move(registrations), is_atens};
 }
 
 void Override::install() {

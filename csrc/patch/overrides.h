@@ -68,7 +68,8 @@ class Override {
   struct Stock {
     c10::OperatorHandle op;
     c10::BoxedKernel kernel;
-    std::string origin;
+    std::string registrations;
+    bool is_atens;
   };
 
   const char* group_;

@@ -90,8 +90,10 @@ TORCH_LIBRARY_FRAGMENT(fastpw, m) {
   spell_forms<&plain<3, 3>, aten::bmm, aten::bmm_out>("matvec");
   spell_forms<&added<2, 1>, aten::addmv, aten::addmv_out, aten::addmv_>("matvec");
   spell_forms<&added<3, 3>, aten::baddbmm, aten::baddbmm_out, aten::baddbmm_>("matvec");
-  spell<aten::matmul, &matmul>("matvec");
+  // In this order: with only a CUDA kernel, autograd would take matmul's formula for nested
+  // tensors.
   spell<aten::matmul, &matmul, c10::DispatchKey::AutogradCUDA>("matvec");
+  spell<aten::matmul, &matmul>("matvec");
 }
 
 }  // namespace

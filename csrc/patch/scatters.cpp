@@ -20,16 +20,15 @@ Outcome add(Tensor out, const Tensor& self, ops::RowIndex index, const Tensor& s
   index.dim = ops::check_index_add(self, index.dim, index.values, source);
   const Constant factor = ops::checked_constant(alpha, self.scalar_type());
   if (!out.defined()) {
-    out = self.clone(at::MemoryFormat::Contiguous);
+    out = self.new_empty(self.sizes());
   } else {
     // Stock resizes, with its own warning, and judges an `out` that partly is `self`.
     if (out.sizes() != self.sizes() || (!out.is_same(self) && out.is_alias_of(self)))
       return Verdict::kOutput;
     ops::check_same_kind(self, out, "out");
     ops::check_writable(out, index.values, source);
-    if (!out.is_same(self)) out.copy_(self);
   }
-  ops::add_rows(out, index, source, factor, deterministic);
+  ops::add_rows(out, self, index, source, factor, deterministic);
   return out;
 }
 

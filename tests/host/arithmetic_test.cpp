@@ -19,6 +19,19 @@ uint64_t steps_between(T a, T b) {
   return x > y ? x - y : y - x;
 }
 
+// As the engine calls it, on a run of one.
+template <typename F, typename... Values>
+auto call(const F& functor, Values... values) {
+  using Run = Array<typename F::Value, 1>;
+  return apply(functor,
+               Array<Run, F::kInputs>{Run{static_cast<typename F::Value>(values)}...})[0][0];
+}
+
+template <typename T>
+struct Fmod : Functor<T, 2> {
+  T operator()(T a, T b, auto& pass) const { return exact_fmod<T>(a, b, pass); }
+};
+
 template <typename T>
 T random_value(Random& random) {
   return bit_cast<T>(static_cast<Bits<sizeof(T)>>(random.bits()));
@@ -39,7 +52,7 @@ TYPED_TEST(HalfPower, IsWithinOneStepForEveryBase) {
       const float base = widen(bit_cast<T>(static_cast<uint16_t>(bits)));
       // The C library may treat a signalling NaN apart.
       const T exact = convert<T>(std::pow(std::isnan(base) ? NAN : double{base}, double{exponent}));
-      ASSERT_LE(steps_between(convert<T>(real_pow<T>(base, exponent)), exact), 1)
+      ASSERT_LE(steps_between(convert<T>(call(Power<T>{}, base, exponent)), exact), 1)
           << base << " ** " << exponent;
     }
   }
@@ -62,7 +75,7 @@ TYPED_TEST(RealArithmetic, WholePowersAreWithinTwoSteps) {
         if (trial > 10000)
           base = std::scalbn(base, static_cast<int>(random.below(16)) - 8 - std::ilogb(base));
         const auto exact = static_cast<T>(std::pow(static_cast<long double>(base), n));
-        ASSERT_LE(steps_between(power(base), exact), 2) << base << " ** " << n;
+        ASSERT_LE(steps_between(call(power, base), exact), 2) << base << " ** " << n;
       }
     });
   }
@@ -84,7 +97,7 @@ TYPED_TEST(RealArithmetic, PowersAreWithinCudasBound) {
                                                              T{1.2} / std::log2(std::abs(base)));
     if (trial % 16 == 1) exponent = std::trunc(exponent);
     const auto exact = static_cast<T>(std::pow(static_cast<long double>(base), exponent));
-    ASSERT_LE(steps_between(real_pow<T>(base, exponent), exact), sizeof(T) == 4 ? 3 : 1)
+    ASSERT_LE(steps_between(call(Power<T>{}, base, exponent), exact), sizeof(T) == 4 ? 3 : 1)
         << base << " ** " << exponent;
   }
 }
@@ -94,11 +107,11 @@ TYPED_TEST(RealArithmetic, PowersThatAreRepresentableAreExact) {
   for (int base = 2; base < 5000; ++base) {
     T power = base;
     for (int n = 1; power < 1 / std::numeric_limits<T>::epsilon(); ++n, power *= base) {
-      ASSERT_EQ(real_pow<T>(base, n), power) << base << " ** " << n;
+      ASSERT_EQ(call(Power<T>{}, base, n), power) << base << " ** " << n;
     }
-    ASSERT_EQ(real_pow<T>(base * base / 4 * 4, 0), 1);
+    ASSERT_EQ(call(Power<T>{}, base, 0), 1);
   }
-  EXPECT_EQ(real_pow<float>(1.0001F, 5000), 1.6488168F);
+  EXPECT_EQ(call(Power<float>{}, 1.0001F, 5000), 1.6488168F);
 }
 
 TYPED_TEST(RealArithmetic, FmodHasTheLibrarysBits) {
@@ -110,7 +123,7 @@ TYPED_TEST(RealArithmetic, FmodHasTheLibrarysBits) {
     if (trial % 4 != 0) a = b * static_cast<T>(random.bits() >> random.below(64));
     if (trial % 4 == 1) a = std::nextafter(a, T{0});
     if (trial % 4 == 2) a *= static_cast<T>(random.below(1000)) / 997;
-    ASSERT_EQ(steps_between(exact_fmod(a, b), std::fmod(a, b)), 0) << a << " % " << b;
+    ASSERT_EQ(steps_between(call(Fmod<T>{}, a, b), std::fmod(a, b)), 0) << a << " % " << b;
   }
 }
 
@@ -132,7 +145,7 @@ TYPED_TEST(IntegerArithmetic, RemaindersAreExactAtBothEndsOfTheRange) {
     for (const T a : values) {
       const auto exact = static_cast<T>(((__int128_t{a} % b) + b) % b);
       ASSERT_EQ(FixedRemainder<T>(b)(a), exact) << +a << " % " << +b;
-      ASSERT_EQ(Remainder<T>{}(a, b), exact) << +a << " % " << +b;
+      ASSERT_EQ(call(Remainder<T>{}, a, b), exact) << +a << " % " << +b;
     }
   }
 }

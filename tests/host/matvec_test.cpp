@@ -55,16 +55,25 @@ Products products_of(const Problem& problem, const Direct& plan) {
 
 Products products_of(const Problem& problem, const Staged& plan) {
   EXPECT_LE(plan.shared_bytes[kA] + plan.shared_bytes[kB], 48 << 10);
-  Layout<kOperands> outputs = plan.inner;
-  outputs.append({plan.items, plan.tiled.stride});
-  for (const int f : {kA, kB}) {
-    const int64_t reach = outputs.span(f) + problem.summed.span(f) - 1;
-    EXPECT_LE((reach * size_of(problem.dtype)) + kVectorBytes, plan.shared_bytes.at(f));
+  Products products;
+  for (int64_t outer = 0; outer < plan.outer.count(); ++outer) {
+    for (int64_t first = 0; first < plan.tiled.size; first += plan.items) {
+      Layout<kOperands> tile = plan.inner;
+      tile.append({std::min<int64_t>(plan.items, plan.tiled.size - first), plan.tiled.stride});
+      const auto origin = naive_offsets(plan.outer, outer);
+      const auto in_memory = [&](int f, int64_t place) {
+        EXPECT_LE(((place + 1) * size_of(problem.dtype)) + kVectorBytes, plan.shared_bytes.at(f));
+        const auto& scattered = plan.scattered.at(f);
+        return origin.at(f) + (first * plan.item_stride.at(f)) +
+               (scattered ? naive_offsets(*scattered, place)[0] : place);
+      };
+      for (const auto& [out, a, b] : products_of(tile, layout_of<2>({plan.summed}))) {
+        products.push_back({origin[kOut] + (first * plan.tiled.stride[kOut]) + out,
+                            in_memory(kA, a), in_memory(kB, b)});
+      }
+    }
   }
-  outputs = plan.inner;
-  outputs.append(plan.tiled);
-  for (const auto& dim : plan.outer.dims()) outputs.append(dim);
-  return products_of(outputs, problem.summed);
+  return products;
 }
 
 Products products_of(const Problem& problem, const Outer& /*plan*/) {

@@ -8,7 +8,9 @@ from fastpw._index_plan import IndexPlan, unpack
 from fastpw._library import ops
 
 
-def pow(input: Tensor | complex, exponent: Tensor | complex, *, out: Tensor | None = None) -> Tensor:
+def pow(
+    input: Tensor | complex, exponent: Tensor | complex, *, out: Tensor | None = None
+) -> Tensor:
     """`torch.pow`: `input ** exponent`, where either side may be a number."""
     if out is None:
         return ops.pow(input, exponent)
@@ -81,16 +83,23 @@ def index_sum(
 
     The result has `size` entries at `dim`, and rows that no entry names are 0. `weight` broadcasts
     against the gathered rows: for `[nodes, features]`, one weight an entry has shape `[entries, 1]`.
-    `mean` divides each row by its number of entries. Half is summed in float32, and the result has
-    the same bits on every run.
+    `mean` divides each row by its number of entries. Half is summed in float32. Under
+    `torch.use_deterministic_algorithms(True)`, the result has the same bits on every run.
     """
     index, plan = unpack("index_sum", index, source, dim, size)
     gather_plan = None
     if gather is not None:
         gather, gather_plan = unpack("index_sum", gather, source, dim)
     return ops.index_sum.default(
-        source, dim, index, size,
-        gather=gather, weight=weight, mean=mean, plan=plan, gather_plan=gather_plan,
+        source,
+        dim,
+        index,
+        size,
+        gather=gather,
+        weight=weight,
+        mean=mean,
+        plan=plan,
+        gather_plan=gather_plan,
     )
 
 

@@ -4,8 +4,6 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
-#include <stdexcept>
-#include <string>
 
 #include "kernels/common/dtype.h"
 
@@ -18,21 +16,15 @@ struct Device {
   cudaStream_t stream;
 };
 
-inline void check_cuda(cudaError_t status) {
-  if (status != cudaSuccess) {
-    throw std::runtime_error(std::string("fastpw: CUDA error: ") +
-                             cudaGetErrorString(cudaGetLastError()));
-  }
-}
-
+// Like launches, this leaves a failure as CUDA's last error, for the op to raise.
 // A kernel has to opt in to more than 48 KiB. Asking for all there is lets threads agree.
 template <typename Kernel>
 void allow_shared_bytes(Kernel* kernel, int dynamic_bytes, const Device& device,
                         int static_bytes = 0) {
   if (dynamic_bytes + static_bytes <= 48 << 10) return;
-  check_cuda(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
-                                  cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  device.shared_bytes - static_bytes));
+  cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                       cudaFuncAttributeMaxDynamicSharedMemorySize,
+                       device.shared_bytes - static_bytes);
 }
 
 template <typename Byte>

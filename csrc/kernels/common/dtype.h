@@ -51,6 +51,14 @@ FASTPW_HD To convert(From value) {
   }
 }
 
+template <typename To, typename From, int N>
+FASTPW_HD Pack<To, N> rounded(const Array<From, N>& values) {
+  Pack<To, N> pack;
+  FASTPW_UNROLL
+  for (int j = 0; j < N; ++j) pack[j] = convert<To>(values[j]);
+  return pack;
+}
+
 template <typename T>
 struct Type {
   using type = T;

@@ -197,7 +197,7 @@ struct Thread {
 };
 
 template <typename T, Step kStep>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads)
     direct_kernel(const __grid_constant__ DirectArgs<T> args) {
   const Lanes& lanes = args.grid.lanes;
   const uint32_t slot = blockIdx.x * lanes.slots + args.grid.slot();

@@ -14,17 +14,22 @@ constexpr int64_t kGemmMinDepth = 16;
 constexpr int64_t kGemmMinShort = 4;
 constexpr int64_t kGemmMinLong = 64;
 constexpr int64_t kGemmMinSquare = 16;
+constexpr int64_t kGemmMinUnaligned = 8;
 constexpr int64_t kGemmMinWork = 1 << 22;
 constexpr int64_t kGemmMaxCalls = 64;
 
 // Shorter vector runs, and longer unaligned ones, are better served by the other kernel.
 constexpr int64_t kDirectMinRunBytes = 32;
+constexpr int64_t kDirectMinVectorRun = 8;
 constexpr int64_t kDirectMinOddRunBytes = 128;
 constexpr int64_t kStagedMaxRowBytes = 512;
 constexpr int64_t kStagedTileBytes = 24 << 10;
 constexpr int64_t kStagedMinTileBytes = 2 << 10;
 constexpr int64_t kStagedMaxOutputs = 4096;
 constexpr int64_t kStagedMaxWaste = 2;
+constexpr int64_t kStagedConflictBytes = 16;
+constexpr int64_t kScatteredMinUses = 2;
+constexpr int64_t kScatteredMaxDepth = 8;
 
 std::optional<Gemm::Matrix> as_matrix(int factor, const Dim<1>& rows, const Dim<1>& columns) {
   const bool transposed = rows.stride[0] != 1;
@@ -56,6 +61,14 @@ std::optional<Gemm> plan_gemm(const Problem& problem) {
   const auto a = as_matrix(left, {m.size, {m.stride[left]}}, {k.size, {k.stride[left]}});
   const auto b = as_matrix(right, {k.size, {k.stride[right]}}, {n.size, {n.stride[right]}});
   if (!a || !b) return std::nullopt;
+  // Without alignment, cuBLAS falls back to kernels that only pay for real matrix products.
+  const auto is_aligned_matrix = [&](const Gemm::Matrix& matrix) {
+    return is_aligned(problem.factors.at(matrix.factor).data, kVectorBytes) &&
+           matrix.leading * size_of(problem.dtype) % kVectorBytes == 0;
+  };
+  if (is_half(problem.dtype) && shorter < kGemmMinUnaligned &&
+      !(is_aligned_matrix(*a) && is_aligned_matrix(*b)))
+    return std::nullopt;
   gemm.left = *a;
   gemm.right = *b;
   gemm.m = m.size;
@@ -65,52 +78,87 @@ std::optional<Gemm> plan_gemm(const Problem& problem) {
   return gemm;
 }
 
-// Lanes that share an output: enough to occupy the block, and to keep rows off each other's banks.
-uint32_t staged_sum_lanes(const Problem& problem, int64_t outputs) {
-  const Dim<2> k = problem.summed[0];
-  int64_t wanted = std::bit_floor<uint64_t>(std::max<int64_t>(kThreads / outputs, 1));
+// Lanes that share an output: enough to occupy the block, and to spread rows over the banks.
+uint32_t staged_sum_lanes(const Staged& staged, int64_t element_bytes) {
+  int64_t wanted = std::bit_floor<uint64_t>(
+      std::max<int64_t>(kThreads / (staged.items * staged.inner.count()), 1));
   for (const int f : {kA, kB}) {
-    const int64_t row_bytes = problem.outputs[0].stride[f] * size_of(problem.dtype);
-    if (k.stride[f] == 1) wanted = std::max(wanted, (row_bytes & -row_bytes) / 4);
+    const int64_t row_bytes =
+        (staged.inner.rank() > 0 ? staged.inner[0] : staged.tiled).stride[f] * element_bytes;
+    if (staged.summed.stride[f] == 1)
+      wanted = std::max(wanted, (row_bytes & -row_bytes) / kStagedConflictBytes);
   }
-  const int64_t useful = std::bit_floor<uint64_t>(std::max<int64_t>(k.size / 4, 1));
+  const int64_t useful = std::bit_floor<uint64_t>(std::max<int64_t>(staged.summed.size / 4, 1));
   return std::min<int64_t>({wanted, useful, kWarpSize});
 }
 
-// Tiles along dimension `d`, if what they span is mostly wanted and fits shared memory.
+// Packs a tile of factor `f` without its gaps, in the order of its strides.
+Layout<2> pack_tile(Staged& staged, int f) {
+  struct Axis {
+    int64_t size;
+    int64_t* stride;
+  };
+  std::array<Axis, kLaunchRank + 1> axes{{{staged.items, &staged.tiled.stride.at(f)},
+                                          {staged.summed.size, &staged.summed.stride.at(f)}}};
+  auto* end = axes.begin() + 2;
+  for (auto& dim : staged.inner.dims()) *end++ = {dim.size, &dim.stride.at(f)};
+  std::sort(axes.begin(), end, [](const Axis& a, const Axis& b) { return *a.stride < *b.stride; });
+  Layout<2> elements;
+  for (const Axis& axis : std::span(axes.begin(), end)) {
+    if (*axis.stride == 0) continue;
+    const int64_t packed = elements.count();
+    elements.append({axis.size, {*axis.stride, axis.stride == &staged.tiled.stride.at(f) ? 1 : 0}});
+    *axis.stride = packed;
+  }
+  return elements;
+}
+
+// Tiles along dimension `d`, if one item of that fits shared memory.
 std::optional<Staged> plan_staged(const Problem& problem, int d, const Device& device) {
-  Staged staged{.outer = problem.outputs};
+  Staged staged{.outer = problem.outputs, .summed = problem.summed[0]};
   for (int i = 0; i < d; ++i) staged.inner.append(staged.outer.take(0));
   staged.tiled = staged.outer.take(0);
-  const Dim<2> k = problem.summed[0];
   const int64_t bytes = size_of(problem.dtype);
   const int64_t inner = staged.inner.count();
-  for (const int f : {kA, kB})
-    staged.item_span[f] = staged.inner.span(f) + ((k.size - 1) * k.stride[f]);
-  const int64_t room = (kStagedTileBytes / bytes) - staged.item_span[kA] - staged.item_span[kB];
-  if (room < 0 || inner > kStagedMaxOutputs) return std::nullopt;
+  if (inner > kStagedMaxOutputs || staged.inner.rank() + 2 > kLaunchRank) return std::nullopt;
 
-  const int64_t growth = staged.tiled.stride[kA] + staged.tiled.stride[kB];
+  // Elements of shared memory for the first item, and for each further one.
+  Offsets<2> first{};
+  Offsets<2> further{};
+  std::array<bool, 2> compact{};
+  for (const int f : {kA, kB}) {
+    const int64_t wanted = staged.inner.footprint(f) * problem.summed.footprint(f);
+    const int64_t stride = staged.item_stride.at(f) = staged.tiled.stride.at(f);
+    const int64_t span = staged.item_span.at(f) = staged.inner.span(f) + problem.summed.span(f) - 1;
+    if (span + (stride * staged.tiled.size) > kLaunchCount) return std::nullopt;
+    compact.at(f) = std::max(span, stride) <= kStagedMaxWaste * wanted;
+    first.at(f) = compact.at(f) ? span : wanted;
+    further.at(f) = compact.at(f) || stride == 0 ? stride : wanted;
+  }
+  const int64_t room = (kStagedTileBytes / bytes) - first[kA] - first[kB];
+  if (room < 0) return std::nullopt;
+
   const int64_t share = problem.outputs.count() / (4LL * device.multiprocessors);
   const int64_t outputs = std::clamp<int64_t>(share, kThreads, kStagedMaxOutputs);
-  int64_t items = std::min(ceil_div(outputs, inner), 1 + (room / std::max<int64_t>(growth, 1)));
+  int64_t items = std::min(ceil_div(outputs, inner),
+                           1 + (room / std::max<int64_t>(further[kA] + further[kB], 1)));
   items = ceil_div(staged.tiled.size, ceil_div(staged.tiled.size, items));
   staged.items = items;
-  staged.sum_lanes = staged_sum_lanes(problem, items * inner);
 
-  int64_t spanned = 0;
-  int64_t wanted = items * inner;
+  int64_t moved = items * inner * bytes;
   for (const int f : {kA, kB}) {
-    const int64_t span = staged.item_span[f] + ((items - 1) * staged.tiled.stride[f]);
-    // A vector more, because the copy keeps the factor's own alignment.
-    staged.shared_bytes[f] = round_up(span * bytes, kVectorBytes) + kVectorBytes;
-    spanned += span;
-    wanted += std::min(span, staged.inner.footprint(f) * (staged.tiled.stride[f] != 0 ? items : 1) *
-                                 (k.stride[f] != 0 ? k.size : 1));
+    const int64_t held = (first.at(f) + ((items - 1) * further.at(f))) * bytes;
+    // A vector more, because a copy keeps the factor's own alignment.
+    staged.shared_bytes.at(f) = round_up(held, kVectorBytes) + kVectorBytes;
+    moved += held;
+    if (compact.at(f)) continue;
+    // Copying single elements pays where they are used several times, or the sums are short.
+    const int64_t uses = items * inner * staged.summed.size * bytes / held;
+    if (uses < kScatteredMinUses && staged.summed.size > kScatteredMaxDepth) return std::nullopt;
+    staged.scattered.at(f) = pack_tile(staged, f);
   }
-  if (spanned > kStagedMaxWaste * wanted || wanted * bytes < kStagedMinTileBytes)
-    return std::nullopt;
-  return staged;
+  staged.sum_lanes = staged_sum_lanes(staged, bytes);
+  return moved >= kStagedMinTileBytes ? std::optional(staged) : std::nullopt;
 }
 
 // Whether the direct kernel's vectors cover whole sectors of the larger factor.
@@ -118,6 +166,9 @@ bool fills_sectors(const Problem& problem, const Direct& direct) {
   if (direct.step == Step::kRowElements || direct.step == Step::kDotElements) return false;
   const int64_t run = is_by_column(direct.step) ? direct.row.size : problem.summed[0].size;
   const int64_t bytes = run * size_of(problem.dtype);
+  // Shared memory would hand out a vector of eight halves one at a time.
+  if (bytes == kVectorBytes && run >= kDirectMinVectorRun && !is_by_column(direct.step))
+    return true;
   return bytes % kSectorBytes == 0 ? bytes >= kDirectMinRunBytes : bytes >= kDirectMinOddRunBytes;
 }
 

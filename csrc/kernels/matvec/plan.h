@@ -77,7 +77,12 @@ struct Staged {
   Layout<kOperands> outer;
   uint32_t items = 1;  // Of `tiled`, per tile.
   uint32_t sum_lanes = 1;
-  Offsets<2> item_span{};  // Elements of each factor that one item reaches.
+  Dim<2> summed{1, {}};
+  // The factors' strides above are those in shared memory, but for `outer`'s and these.
+  Offsets<2> item_stride{};
+  Offsets<2> item_span{};  // Elements of a compact factor that one item reaches.
+  // A factor with gaps is copied an element at a time. The operands are its offset and its item.
+  std::array<std::optional<Layout<2>>, 2> scattered;
   Offsets<2> shared_bytes{};
 };
 

@@ -16,6 +16,7 @@ constexpr int64_t kBlocksPerMultiprocessor = 16;
 // With fewer blocks than this, several blocks share a sum too.
 constexpr int64_t kSplitBelowPerMultiprocessor = 3;
 constexpr int64_t kSplitToPerMultiprocessor = 8;
+constexpr int64_t kSplitColumnsToPerMultiprocessor = 12;
 // Lanes along the outputs keep at least this many bytes together.
 constexpr int64_t kMinColumnBytes = 256;
 
@@ -173,7 +174,10 @@ Direct plan_direct(const Problem& problem, const Device& device) {
   const int64_t blocks = ceil_div(plan.slots.count(), plan.lanes.slots);
   const int64_t rounds = plan.steps.count() / (int64_t{plan.lanes.sum} * shape.unroll);
   if (blocks < kSplitBelowPerMultiprocessor * device.multiprocessors && rounds > 4) {
-    plan.splits = std::min(kSplitToPerMultiprocessor * device.multiprocessors / blocks, rounds / 2);
+    plan.splits =
+        std::min((sum_fastest ? kSplitToPerMultiprocessor : kSplitColumnsToPerMultiprocessor) *
+                     device.multiprocessors / blocks,
+                 rounds / 2);
   }
   plan.partials = 0;
   for_each_piece(plan.steps, 0, [&](const auto&, const auto&) { plan.partials += plan.splits; });

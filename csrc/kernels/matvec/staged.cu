@@ -20,7 +20,10 @@ struct StagedArgs {
   Divisor inner_count;
   Divisor tiles;
   uint32_t item_stride[kStagedOperands];
+  uint32_t tile_stride[kStagedOperands];  // In global memory, per item.
   uint32_t item_span[2];
+  Indexer<2> scattered[2];
+  uint32_t scattered_count[2];  // 0 for a compact factor.
   uint32_t sum_stride[2];
   uint32_t depth;
   uint32_t items;
@@ -56,6 +59,26 @@ struct Copy {
   __device__ void copy_ends(uint32_t lane) const {
     const uint32_t i = lane < head ? lane : tail + (lane - head);
     if (lane < 2 * kWidth && i < count) to[i] = from[i];
+  }
+
+  // In place of the two above, for a factor with gaps.
+  __device__ void copy_scattered(const Indexer<2>& indexer, uint32_t elements,
+                                 uint32_t items) const {
+    constexpr int kBatch = 4;
+    for (uint32_t first = threadIdx.x; first < elements; first += kBatch * kThreads) {
+      Array<uint32_t, kBatch> places;
+      FASTPW_UNROLL
+      for (int i = 0; i < kBatch; ++i) places[i] = first + i * kThreads;
+      const auto found = indexer.offsets(places);
+      T values[kBatch];
+      FASTPW_UNROLL
+      for (int i = 0; i < kBatch; ++i)
+        values[i] = from[places[i] < elements && found[i][1] < items ? found[i][0] : 0];
+      FASTPW_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (places[i] < elements) to[places[i]] = values[i];
+      }
+    }
   }
 };
 
@@ -105,12 +128,13 @@ __global__ void __launch_bounds__(kThreads)
   const uint32_t items = lesser(args.items_per_tile, args.items - first);
   auto origin = args.outer(args.tiles.divide(blockIdx.x));
   FASTPW_UNROLL
-  for (int k = 0; k < kStagedOperands; ++k) origin[k] += first * args.item_stride[k];
+  for (int k = 0; k < kStagedOperands; ++k) origin[k] += first * args.tile_stride[k];
 
   const auto copy = [&](int f, uint32_t bytes_from) {
-    return Copy<T>(args.factors[f] + origin[f],
-                   args.item_span[f] + (items - 1) * args.item_stride[f],
-                   reinterpret_cast<char*>(memory) + bytes_from);
+    return Copy<T>(
+        args.factors[f] + origin[f],
+        args.scattered_count[f] != 0 ? 0 : args.item_span[f] + (items - 1) * args.item_stride[f],
+        reinterpret_cast<char*>(memory) + bytes_from);
   };
   const Copy<T> a = copy(kA, 0);
   const Copy<T> b = copy(kB, args.b_bytes_from);
@@ -120,6 +144,8 @@ __global__ void __launch_bounds__(kThreads)
   // Different warps, so that neither waits for the other's loads.
   a.copy_ends(threadIdx.x);
   b.copy_ends(threadIdx.x - kWarpSize);
+  a.copy_scattered(args.scattered[kA], args.scattered_count[kA], items);
+  b.copy_scattered(args.scattered[kB], args.scattered_count[kB], items);
   __pipeline_wait_prior(0);
   __syncthreads();
   compute<T, Depth>(args, a.to, b.to, items, origin);
@@ -129,7 +155,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void launch(const Problem& problem, const Staged& plan, cudaStream_t stream) {
   visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
-    const Dim<2> sum = problem.summed[0];
+    const Dim<2> sum = plan.summed;
     const uint32_t inner = plan.inner.count();
     StagedArgs<T> args{
         .epilogue = Epilogue<T>(problem),
@@ -144,10 +170,16 @@ void launch(const Problem& problem, const Staged& plan, cudaStream_t stream) {
         .sum_lane_bits = static_cast<uint32_t>(std::countr_zero(plan.sum_lanes)),
         .b_bytes_from = static_cast<uint32_t>(plan.shared_bytes[kA]),
     };
-    for (int k = 0; k < kStagedOperands; ++k) args.item_stride[k] = plan.tiled.stride[k];
+    for (int k = 0; k < kStagedOperands; ++k)
+      args.tile_stride[k] = args.item_stride[k] = plan.tiled.stride[k];
     for (const int f : {kA, kB}) {
       args.factors[f] = static_cast<const T*>(problem.factors[f].data);
+      args.tile_stride[f] = plan.item_stride[f];
       args.item_span[f] = plan.item_span[f];
+      if (const auto& elements = plan.scattered[f]) {
+        args.scattered[f] = Indexer<2>(*elements);
+        args.scattered_count[f] = elements->count();
+      }
       args.sum_stride[f] = sum.stride[f];
     }
     constexpr void (*kByDepth[])(StagedArgs<T>) = {staged_kernel<T, 0>, staged_kernel<T, 1>,

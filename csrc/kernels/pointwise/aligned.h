@@ -78,25 +78,18 @@ class Aligned {
 
   template <int Run>
   FASTPW_HD void compute(const Place& place, const Inputs& inputs) const {
-    Pack<T, kRun> runs[F::kInputs];
+    Array<Array<Wide<T>, Run>, F::kInputs> values;
     FASTPW_UNROLL
     for (int i = 0; i < F::kInputs; ++i) {
-      runs[i] =
+      const auto run =
           bit_cast<Pack<T, kRun>>(repeats_[F::kOutputs + i] ? repeated(inputs[i]) : inputs[i]);
-    }
-    Pack<T, Run> outputs[F::kOutputs];
-    FASTPW_UNROLL
-    for (int j = 0; j < Run; ++j) {
-      Array<Wide<T>, F::kInputs> values;
       FASTPW_UNROLL
-      for (int i = 0; i < F::kInputs; ++i) values[i] = widen(runs[i][j]);
-      const auto results = apply(functor_, values);
-      FASTPW_UNROLL
-      for (int k = 0; k < F::kOutputs; ++k) outputs[k][j] = convert<T>(results[k]);
+      for (int j = 0; j < Run; ++j) values[i][j] = widen(run[j]);
     }
+    const auto results = apply(functor_, values);
     FASTPW_UNROLL
     for (int k = 0; k < F::kOutputs; ++k) {
-      if (F::kOutputs == 1 || data_[k]) store_pack(data_[k] + place[k], outputs[k]);
+      if (F::kOutputs == 1 || data_[k]) store_pack(data_[k] + place[k], rounded<T>(results[k]));
     }
   }
 

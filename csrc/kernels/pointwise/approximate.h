@@ -7,18 +7,26 @@
 
 namespace fastpw::approximate {
 
-// Near 1 the error is absolute, not relative.
+// Near 1 the error is absolute, not relative. Flushing subnormals saves three instructions.
+template <bool Flush>
 FASTPW_HD float log2(float x) {
 #ifdef __CUDA_ARCH__
-  return __log2f(x);
+  if constexpr (!Flush) return __log2f(x);
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 #else
   return std::log2(x);
 #endif
 }
 
+template <bool Flush>
 FASTPW_HD float exp2(float x) {
 #ifdef __CUDA_ARCH__
-  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  if constexpr (Flush) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  } else {
+    asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  }
   return x;
 #else
   return std::exp2(x);
@@ -52,7 +60,7 @@ FASTPW_HD float reciprocal(float x) {
 #endif
 }
 
-// For x near 1.
+// Subnormals count as 0, on either side.
 FASTPW_HD float normal_reciprocal(float x) {
 #ifdef __CUDA_ARCH__
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -62,7 +70,7 @@ FASTPW_HD float normal_reciprocal(float x) {
 #endif
 }
 
-// For x near 1, and good to the last bit or two.
+// The same, and good to the last bit or two.
 FASTPW_HD double normal_reciprocal(double x) {
   double guess = 0;
 #ifdef __CUDA_ARCH__
@@ -72,10 +80,6 @@ FASTPW_HD double normal_reciprocal(double x) {
 #endif
   const double error = std::fma(-x, guess, 1.0);
   return std::fma(std::fma(error, error, error), guess, guess);
-}
-
-FASTPW_HD double reciprocal(double x) {
-  return 1 / x;
 }
 
 }  // namespace fastpw::approximate

@@ -21,20 +21,46 @@ struct Functor {
   static constexpr int kComponents = Components;
 };
 
-template <typename F, int... K>
+// A branch per element costs more than most arithmetic. So a functor may take one of these as a
+// last argument: under Quick it computes without branches and notes any value that this gets
+// wrong, and only then is the run done again under Careful.
+struct Quick {
+  bool sufficed = true;
+};
+struct Careful {};
+
+template <typename F, typename Pass, int... K>
 FASTPW_HD Array<typename F::Value, F::kOutputs> apply(
-    const F& functor, const Array<typename F::Value, F::kInputs>& inputs,
+    const F& functor, const Array<typename F::Value, F::kInputs>& inputs, Pass& pass,
     std::integer_sequence<int, K...> /*positions*/) {
-  if constexpr (F::kOutputs == 1) {
-    return {{functor(inputs[K]...)}};
+  if constexpr (requires { functor(inputs[K]..., pass); }) {
+    return {functor(inputs[K]..., pass)};
   } else {
-    return functor(inputs[K]...);
+    return {functor(inputs[K]...)};
   }
 }
 
-template <typename F>
-FASTPW_HD auto apply(const F& functor, const Array<typename F::Value, F::kInputs>& inputs) {
-  return apply(functor, inputs, std::make_integer_sequence<int, F::kInputs>{});
+// From each input's run to each output's.
+template <typename F, int Run>
+FASTPW_HD Array<Array<typename F::Value, Run>, F::kOutputs> apply(
+    const F& functor, const Array<Array<typename F::Value, Run>, F::kInputs>& inputs) {
+  Array<Array<typename F::Value, Run>, F::kOutputs> outputs;
+  const auto compute = [&](auto& pass) {
+    FASTPW_UNROLL
+    for (int j = 0; j < Run; ++j) {
+      Array<typename F::Value, F::kInputs> item;
+      FASTPW_UNROLL
+      for (int i = 0; i < F::kInputs; ++i) item[i] = inputs[i][j];
+      const auto results =
+          apply(functor, item, pass, std::make_integer_sequence<int, F::kInputs>{});
+      FASTPW_UNROLL
+      for (int k = 0; k < F::kOutputs; ++k) outputs[k][j] = results[k];
+    }
+  };
+  Quick quick;
+  compute(quick);
+  if (Careful careful; !quick.sufficed) compute(careful);
+  return outputs;
 }
 
 // Calls `body(std::integral_constant<int, i>{})` for each i below N.

@@ -24,7 +24,7 @@ const char* pow_backward(const Problem& problem, double factor, const Exponent& 
 
 // result <- dividend, divisor
 const char* remainder(const Problem& problem, cudaStream_t stream);
-// result <- dividend; for integers, and a divisor that is not 0
+// result <- dividend; an integer divisor must not be 0
 const char* remainder(const Problem& problem, Constant divisor, cudaStream_t stream);
 // divisor's gradient <- gradient, dividend, divisor
 const char* remainder_backward(const Problem& problem, cudaStream_t stream);

@@ -27,9 +27,9 @@ FASTPW_HD Int integer_pow(Int base, Int exponent) {
 
 template <typename T>
 struct Power : Functor<T, 2> {
-  FASTPW_HD Wide<T> operator()(Wide<T> base, Wide<T> exponent) const {
+  FASTPW_HD Wide<T> operator()(Wide<T> base, Wide<T> exponent, [[maybe_unused]] auto& pass) const {
     if constexpr (kIsFloating<T>) {
-      return real_pow<T>(base, exponent);
+      return real_pow<T>(base, exponent, pass);
     } else {
       return integer_pow(base, exponent);
     }
@@ -38,9 +38,18 @@ struct Power : Functor<T, 2> {
 
 template <typename T>
 struct FixedPower : Functor<T, 1> {
+  using Word = Bits<sizeof(Wide<T>)>;
   Wide<T> exponent;
+  // A whole exponent lets the sign go round the power, which keeps negative bases on the quick
+  // path.
+  Word sign_dropped = 0;
+  Word sign_restored = 0;
 
-  FASTPW_HD Wide<T> operator()(Wide<T> base) const { return Power<T>{}(base, exponent); }
+  FASTPW_HD Wide<T> operator()(Wide<T> base, auto& pass) const {
+    const auto bits = bit_cast<Word>(base);
+    const Wide<T> power = Power<T>{}(bit_cast<Wide<T>>(bits & ~sign_dropped), exponent, pass);
+    return bit_cast<Wide<T>>(bit_cast<Word>(power) ^ (bits & sign_restored));
+  }
 };
 
 // Exponents 0 to 3.
@@ -131,6 +140,9 @@ auto visit_power(const Exponent& exponent, Visit&& visit) {
         return visit(WholePower<T>{{}, size, std::bit_floor(size) / 2, value < 0});
       }
     }
+    const auto sign = bit_cast<Bits<sizeof(value)>>(Wide<T>{-0.0});
+    if (whole)
+      return visit(FixedPower<T>{{}, value, sign, std::abs(std::fmod(value, 2)) == 1 ? sign : 0});
   }
   return visit(FixedPower<T>{{}, value});
 }
@@ -141,8 +153,10 @@ struct FixedPowerGradient : Functor<typename Base::Element, 2> {
   Base power;
   Value factor;
 
-  FASTPW_HD Value operator()(Value gradient, Value base) const {
-    return factor == 0 ? 0 : gradient * (factor * power(base));
+  FASTPW_HD Value operator()(Value gradient, Value base, auto& pass) const {
+    const Value derivative =
+        factor * apply(power, {base}, pass, std::make_integer_sequence<int, 1>{})[0];
+    return factor == 0 ? 0 : gradient * derivative;
   }
 };
 
@@ -153,14 +167,16 @@ struct PowerGradients : Functor<T, 3, 2> {
   bool of_base;
   bool of_exponent;
 
-  FASTPW_HD Array<Value, 2> operator()(Value gradient, Value base, Value exponent) const {
+  FASTPW_HD Array<Value, 2> operator()(Value gradient, Value base, Value exponent,
+                                       auto& pass) const {
     Array<Value, 2> result{};
-    if (of_base && exponent != 0) {
-      result[0] = gradient * (exponent * Power<T>{}(base, widen(convert<T>(exponent - 1))));
+    if (of_base) {
+      const Value derivative = exponent * Power<T>{}(base, widen(convert<T>(exponent - 1)), pass);
+      result[0] = exponent == 0 ? 0 : gradient * derivative;
     }
     if (of_exponent) {
-      const bool flat = base == 0 && exponent >= 0;
-      result[1] = gradient * (flat ? 0 : Power<T>{}(base, exponent) * log(base));
+      const Value derivative = Power<T>{}(base, exponent, pass) * log(base);
+      result[1] = gradient * (base == 0 && exponent >= 0 ? 0 : derivative);
     }
     return result;
   }
@@ -168,7 +184,7 @@ struct PowerGradients : Functor<T, 3, 2> {
  private:
   static FASTPW_HD Value log(Value x) {
     if constexpr (kIsHalf<T>) {
-      return half_log2(x) * 0.69314718F;
+      return half_log2<std::is_same_v<T, Half>>(x) * 0.69314718F;
     } else {
       return std::log(x);
     }

@@ -6,15 +6,17 @@
 
 #include "kernels/common/dtype.h"
 #include "kernels/pointwise/approximate.h"
+#include "kernels/pointwise/functor.h"
 
 namespace fastpw::pointwise {
 
 // log2(x) for x >= 0, with a relative error small enough for half results of any exponent.
+template <bool Flush>
 FASTPW_HD float half_log2(float x) {
   const float t = x - 1;
   // Taylor series of log2(1 + t), for where the hardware's absolute error would show.
   const float near_one = t * fmaf(t, fmaf(t, 0.48089835F, -0.72134752F), 1.44269504F);
-  return fabsf(t) < 0x1p-6F ? near_one : approximate::log2(x);
+  return fabsf(t) < 0x1p-6F ? near_one : approximate::log2<Flush>(x);
 }
 
 // Coefficients from the highest power down.
@@ -30,6 +32,7 @@ struct Format {
   using Word = Bits<sizeof(Real)>;
   static constexpr int kFractionBits = std::numeric_limits<Real>::digits - 1;
   static constexpr Real kMaxExponent = std::numeric_limits<Real>::max_exponent - 3;
+  static constexpr Real kMaxDoubleExponent = 32;
   static constexpr Real kSmallest = std::numeric_limits<Real>::min();
   static constexpr Real kLargest = std::numeric_limits<Real>::max();
   // Adding this rounds to an integer, and leaves that integer in the low bits.
@@ -71,27 +74,15 @@ FASTPW_HD Array<Real, 2> extended_log2(Real x) {
   return {sum, low - (sum - high)};
 }
 
+// Half the library's instructions, for bases that are not negative and results that are not
+// extreme.
 template <typename Real>
-FASTPW_COLD Real library_pow(Real base, Real exponent) {
-  return std::pow(base, exponent);
-}
-
-// For size >= 0. Ordinary values take half the library's instructions, and the rest go to it.
-template <typename Real>
-FASTPW_HD Real positive_pow(Real size, Real exponent) {
+FASTPW_HD Real extended_pow(Real base, Real exponent, Quick& pass) {
   using F = Format<Real>;
   constexpr bool kDouble = sizeof(Real) == 8;
-  // The logarithm's error grows with the exponent, and float64 is held to two ulp.
-  if (kDouble && !(std::abs(exponent) <= 32)) return library_pow(size, exponent);
-  const auto log = extended_log2(size);
+  const auto log = extended_log2(base);
   const Real rounded = std::fma(exponent, log[0], F::kRounder);
   const Real whole = rounded - F::kRounder;
-  const bool is_normal = size >= F::kSmallest && size <= F::kLargest;
-  if (!is_normal || !(std::abs(whole) <= F::kMaxExponent)) {
-    const bool vanishes =
-        size == 0 ? exponent > 0 : is_normal && whole < -F::kMaxExponent - F::kFractionBits - 4;
-    return vanishes ? 0 : library_pow(size, exponent);
-  }
   const Real g = std::fma(exponent, log[1], std::fma(exponent, log[0], -whole));
   const Real power =
       kDouble ? polynomial(g, 4.4549983631048684e-10, 7.072656799362923e-09, 1.0178062256646543e-07,
@@ -101,29 +92,59 @@ FASTPW_HD Real positive_pow(Real size, Real exponent) {
               : polynomial(g, 1.52975025e-05, 1.54616770e-04, 1.33335019e-03, 9.61805610e-03,
                            5.55041088e-02, 0.240226509, 0.693147181, 1.0);
   using Word = typename F::Word;
-  return bit_cast<Real>(bit_cast<Word>(power) + (bit_cast<Word>(rounded) << F::kFractionBits));
+  const auto result =
+      bit_cast<Real>(bit_cast<Word>(power) + (bit_cast<Word>(rounded) << F::kFractionBits));
+
+  const bool vanishes = (bit_cast<Word>(base) == 0) & (exponent > 0);
+  const bool ordinary =
+      (base >= F::kSmallest) & (base <= F::kLargest) & (std::abs(whole) <= F::kMaxExponent);
+  // The logarithm's error grows with the exponent, and float64 is held to two ulp.
+  pass.sufficed &=
+      vanishes | (ordinary & (!kDouble || std::abs(exponent) <= F::kMaxDoubleExponent));
+  return vanishes ? 0 : result;
 }
 
 // The result is to be rounded to T.
 template <typename T>
-FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent) {
+FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent, Quick& pass) {
+  if constexpr (kIsHalf<T>) {
+    // Negative bases, 0 * inf and NaN itself all end as NaN. Only bfloat16 has values that are
+    // subnormal in float32.
+    const float power = exponent * half_log2<true>(base);
+    const auto bits = bit_cast<uint32_t>(base);
+    if constexpr (std::is_same_v<T, Half>) {
+      pass.sufficed &= !std::isnan(power) & (bits != 0x80000000);
+    } else {
+      pass.sufficed &= (std::abs(power) < 126) | ((bits == 0) & (exponent > 0));
+    }
+    return approximate::exp2<true>(power);
+  } else {
+    return extended_pow(base, exponent, pass);
+  }
+}
+
+// Gives the quick result wherever that is right, so that no value depends on its neighbours.
+template <typename T>
+FASTPW_COLD Wide<T> careful_pow(Wide<T> base, Wide<T> exponent) {
   using Real = Wide<T>;
   const Real size = std::abs(base);
-  Real result;
-  if constexpr (kIsHalf<T>) {
-    result = size == 1 || exponent == 0 ? 1 : approximate::exp2(exponent * half_log2(size));
-  } else {
-    result = positive_pow(size, exponent);
+  Quick pass;
+  Real result = real_pow<T>(size, exponent, pass);
+  if (!pass.sufficed) {
+    if constexpr (!kIsHalf<T>) return std::pow(base, exponent);
+    result = size == 1 || exponent == 0
+                 ? 1
+                 : approximate::exp2<false>(exponent * half_log2<false>(size));
   }
-  if (std::signbit(base)) {
-    const Real parity = std::abs(std::fma(std::trunc(exponent / 2), Real{-2}, exponent));
-    if (parity == 1) {
-      result = -result;
-    } else if (parity != 0 && !std::isinf(exponent) && size != 0 && !std::isinf(size)) {
-      result = NAN;
-    }
-  }
-  return result;
+  if (!std::signbit(base)) return result;
+  const Real parity = std::abs(std::fma(std::trunc(exponent / 2), Real{-2}, exponent));
+  if (parity == 1) return -result;
+  return parity != 0 && !std::isinf(exponent) && size != 0 && !std::isinf(size) ? NAN : result;
+}
+
+template <typename T>
+FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent, Careful& /*pass*/) {
+  return careful_pow<T>(base, exponent);
 }
 
 }  // namespace fastpw::pointwise

@@ -10,8 +10,12 @@ const char* remainder(const Problem& problem, cudaStream_t stream) {
 }
 
 const char* remainder(const Problem& problem, Constant divisor, cudaStream_t stream) {
-  return visit_integer(problem.dtype, [&]<typename T>(Type<T>) {
-    return run(FixedRemainder<T>(divisor.as<T>()), problem, stream);
+  return visit_number(problem.dtype, [&]<typename T>(Type<T>) {
+    if constexpr (kIsFloating<T>) {
+      return run(FixedRealRemainder<T>{{}, widen(divisor.as<T>())}, problem, stream);
+    } else {
+      return run(FixedRemainder<T>(divisor.as<T>()), problem, stream);
+    }
   });
 }
 

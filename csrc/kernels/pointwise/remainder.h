@@ -9,17 +9,14 @@
 
 namespace fastpw::pointwise {
 
-template <typename Real>
-FASTPW_COLD Real general_fmod(Real a, Real b) {
-  return std::fmod(a, b);
-}
-
-// fmod, bit for bit. While the quotient is small, an estimate of it is off by less than one, and
-// then a single fused multiply-add gives the remainder without rounding.
-template <typename Real>
-FASTPW_HD Real exact_fmod(Real a, Real b) {
+// fmod, bit for bit, for operands that were stored as T. While the quotient is small, an estimate
+// of it is off by less than one, and then a fused multiply-add gives the remainder without
+// rounding.
+template <typename T>
+FASTPW_HD Wide<T> exact_fmod(Wide<T> a, Wide<T> b, Quick& pass) {
+  using Real = Wide<T>;
   constexpr bool kDouble = sizeof(Real) == 8;
-  constexpr Real kSmallQuotient = kDouble ? 0x1p50 : 0x1p21;
+  constexpr Real kSmallQuotient = kDouble ? 0x1p48 : 0x1p21;
   constexpr Real kRounder = kDouble ? 0x1.8p52 : 0x1.8p23;  // Adding it drops the fraction.
   constexpr Real kLargestDivisor = kDouble ? 0x1p900 : 0x1p100;
   const auto reduce = [](Real x, Real divisor, Real reciprocal) {
@@ -30,33 +27,46 @@ FASTPW_HD Real exact_fmod(Real a, Real b) {
 
   Real x = std::abs(a);
   const Real divisor = std::abs(b);
-  const Real reciprocal = approximate::reciprocal(divisor);
-  const Real quotient = x * reciprocal;
-  if (!(quotient < kSmallQuotient && divisor < kLargestDivisor)) {
-    if (!(quotient < kSmallQuotient * kSmallQuotient / 2 && divisor < kLargestDivisor)) {
-      return general_fmod(a, b);
-    }
-    x = reduce(x, divisor * kSmallQuotient, reciprocal / kSmallQuotient);
-  }
+  const Real reciprocal = approximate::normal_reciprocal(divisor);
+  // Wider types have the time for a second step, which squares the range.
+  constexpr Real kLargestQuotient =
+      kIsHalf<T> ? kSmallQuotient : kSmallQuotient * kSmallQuotient / 2;
+  pass.sufficed &= (x * reciprocal < kLargestQuotient) & (divisor < kLargestDivisor);
+  if constexpr (!kIsHalf<T>) x = reduce(x, divisor * kSmallQuotient, reciprocal / kSmallQuotient);
   return std::copysign(reduce(x, divisor, reciprocal), a);
+}
+
+template <typename T>
+FASTPW_COLD Wide<T> exact_fmod(Wide<T> a, Wide<T> b, Careful /*pass*/) {
+  return std::fmod(a, b);
 }
 
 // Whether a remainder with the dividend's sign has to move over to the divisor's.
 template <typename Number>
 FASTPW_HD bool has_wrong_sign(Number rest, Number divisor) {
-  return rest != 0 && (rest < 0) != (divisor < 0);
+  return (rest != 0) & ((rest < 0) != (divisor < 0));
 }
 
 template <typename T>
 struct Remainder : Functor<T, 2> {
-  FASTPW_HD Wide<T> operator()(Wide<T> a, Wide<T> b) const {
+  FASTPW_HD Wide<T> operator()(Wide<T> a, Wide<T> b, [[maybe_unused]] auto& pass) const {
     Wide<T> rest = 0;
     if constexpr (kIsFloating<T>) {
-      rest = exact_fmod(a, b);
+      rest = exact_fmod<T>(a, b, pass);
     } else if (b != 0 && b != -1) {
       rest = a % b;
     }
     return has_wrong_sign(rest, b) ? rest + b : rest;
+  }
+};
+
+// With the divisor fixed, the compiler takes its reciprocal once.
+template <typename T>
+struct FixedRealRemainder : Functor<T, 1> {
+  Wide<T> divisor;
+
+  FASTPW_HD Wide<T> operator()(Wide<T> a, auto& pass) const {
+    return Remainder<T>{}(a, divisor, pass);
   }
 };
 
@@ -94,8 +104,8 @@ template <typename T>
 struct RemainderGradient : Functor<T, 3> {
   using Value = Wide<T>;
 
-  FASTPW_HD Value operator()(Value gradient, Value a, Value b) const {
-    const Value rest = exact_fmod(a, b);
+  FASTPW_HD Value operator()(Value gradient, Value a, Value b, auto& pass) const {
+    const Value rest = exact_fmod<T>(a, b, pass);
     Value quotient = (b == 0 ? a : a - rest) / b;
     quotient = std::rint(b != 0 && has_wrong_sign(rest, b) ? quotient - 1 : quotient);
     return -gradient * quotient;

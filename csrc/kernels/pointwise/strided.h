@@ -137,7 +137,7 @@ class Strided {
     run.offset = indexer_(run.first);
     run.column = width.modulo(run.first);
     const bool within_row = run.column + kRun <= width.value();
-    run.spans_rows = run.length == kRun && row_reciprocal_ != 0 &&
+    run.spans_rows = !within_row && run.length == kRun && row_reciprocal_ != 0 &&
                      plane_.modulo(run.first) + kRun <= plane_.value();
     run.regular = run.length < kRun ? 0 : (within_row ? ~0U : linear_);
     return run;
@@ -288,7 +288,7 @@ class Strided {
     if (form == Form::kSpread) at = offsets<K>(run);
     const auto write = [&]<typename S>(Type<S>) {
       S* data = static_cast<S*>(operand.data);
-      const auto rounded = [&](int j, int c) {
+      const auto stored = [&](int j, int c) {
         return convert<S>(convert<T>(component_of(values[j], c)));
       };
       if (form == Form::kSpread) {
@@ -296,7 +296,7 @@ class Strided {
         for (int e = 0; e < kRun * kComponents; ++e) {
           const int j = e / kComponents;
           const int c = e % kComponents;
-          if (j < run.length) data[at[j] + (c * operand.component_stride)] = rounded(j, c);
+          if (j < run.length) data[at[j] + (c * operand.component_stride)] = stored(j, c);
         }
         return;
       }
@@ -305,7 +305,7 @@ class Strided {
       FASTPW_UNROLL
       for (int e = 0; e < kRun * kComponents; ++e) {
         packs[e / kRun][e % kRun] =
-            packed ? rounded(e / kComponents, e % kComponents) : rounded(e % kRun, e / kRun);
+            packed ? stored(e / kComponents, e % kComponents) : stored(e % kRun, e / kRun);
       }
       if constexpr (kComponents > 1) {
         const bool warp_is_linear = walk_ == Walk::kRuns && (linear_ >> K & 1) != 0 &&
@@ -326,18 +326,9 @@ class Strided {
   }
 
   FASTPW_HD void compute(const Run& run, Input (&inputs)[F::kInputs]) const {
-    Array<Value, kRun> values[F::kInputs];
+    Array<Array<Value, kRun>, F::kInputs> values;
     static_for<F::kInputs>([&](auto i) { values[i] = unpack<F::kOutputs + i>(inputs[i]); });
-    Array<Value, kRun> outputs[F::kOutputs];
-    FASTPW_UNROLL
-    for (int j = 0; j < kRun; ++j) {
-      Array<Value, F::kInputs> item;
-      FASTPW_UNROLL
-      for (int i = 0; i < F::kInputs; ++i) item[i] = values[i][j];
-      const auto results = apply(functor_, item);
-      FASTPW_UNROLL
-      for (int k = 0; k < F::kOutputs; ++k) outputs[k][j] = results[k];
-    }
+    const auto outputs = apply(functor_, values);
     static_for<F::kOutputs>([&](auto k) { store<k>(run, outputs[k]); });
   }
 

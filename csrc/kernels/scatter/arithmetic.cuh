@@ -33,10 +33,16 @@ void visit_raw(int bytes, Visit&& visit) {
   if constexpr (Bytes > 1) visit_raw<Bytes / 2>(bytes, visit);
 }
 
-// A streaming load, which leaves L2 to the output.
+// Streaming accesses, which leave L2 to what is used again.
 template <int N, typename T>
 __device__ __forceinline__ Pack<T, N> load_once(const T* from) {
   return bit_cast<Pack<T, N>>(__ldcs(reinterpret_cast<const Builtin<N * sizeof(T)>*>(from)));
+}
+
+template <typename T, int N, int Alignment>
+__device__ __forceinline__ void store_once(T* to, const Array<T, N, Alignment>& pack) {
+  using Raw = Builtin<N * sizeof(T)>;
+  __stcs(reinterpret_cast<Raw*>(to), bit_cast<Raw>(pack));
 }
 
 // The sum of nothing. Adding +0.0 would turn a -0.0 into +0.0.
@@ -94,14 +100,6 @@ __device__ __forceinline__ void atomic_add(T* to, const Array<T, N, Alignment>& 
     FASTPW_UNROLL
     for (int j = 0; j < N; ++j) atomic_add(to + j, values[j]);
   }
-}
-
-template <typename T, typename Sum, int N>
-__device__ __forceinline__ Pack<T, N> rounded(const Array<Sum, N>& sums) {
-  Pack<T, N> pack;
-  FASTPW_UNROLL
-  for (int j = 0; j < N; ++j) pack[j] = convert<T>(sums[j]);
-  return pack;
 }
 
 }  // namespace fastpw::scatter

@@ -13,8 +13,10 @@ struct GatherArgs {
   void* out;
   const void* source;
   Index index;
+  const Entry* sorted;  // If given, the items follow this instead.
   Indexer<3> items;
   int64_t row_stride;
+  int64_t out_stride;
   uint32_t count;
   uint32_t repeat_step[2];
   uint32_t last_repeat[2];
@@ -29,7 +31,18 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant_
   const auto offsets = args.items.offsets(items);
   FASTPW_UNROLL
   for (int i = 0; i < Items; ++i) items[i] = offsets[i][kPosition];
-  const auto rows = args.index.checked(args.index.load(items));
+  Array<int64_t, Items> rows;
+  Array<uint32_t, Items> places{};
+  if (args.sorted) {
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i) {
+      const Entry entry = args.sorted[items[i]];
+      rows[i] = entry.row;
+      places[i] = entry.position;
+    }
+  } else {
+    rows = args.index.checked(args.index.load(items));
+  }
   // The last repeat may overlap the one before, which only copies some packs twice.
   const auto repeat = [&](int k, int r) {
     return lesser(r * args.repeat_step[k], args.last_repeat[k]);
@@ -46,7 +59,7 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant_
   FASTPW_UNROLL
   for (int i = 0; i < Items; ++i) {
     if (first + i * kThreads >= args.count) break;
-    Raw* to = static_cast<Raw*>(args.out) + offsets[i][kOut];
+    Raw* to = static_cast<Raw*>(args.out) + places[i] * args.out_stride + offsets[i][kOut];
     // Marked as streaming, so that the output does not push the source's rows out of L2.
     FASTPW_UNROLL
     for (int r = 0; r < Repeats; ++r) __stcs(to + repeat(kOut, r), packs[i][r]);
@@ -67,8 +80,14 @@ void launch(const GatherArgs& args, const Device& device) {
 
 }  // namespace
 
-void gather_rows(const Problem& problem, const Device& device) {
-  const FlatItems items = flatten_gather(problem, device);
+void gather_rows(Problem problem, void* workspace, const Device& device) {
+  if (workspace) {
+    auto* list = static_cast<Entry*>(workspace);
+    void* scratch = static_cast<char*>(workspace) + sorted_list_bytes(problem);
+    if (!sort_entries(problem, list, scratch, device)) return;
+    problem.sorted = list;
+  }
+  const FlatItems items = flatten_gather(problem);
   for_each_piece(items.layout, 3, [&](Layout<3> layout, const Offsets<3>& origin) {
     // The kernel counts in packs.
     for (auto& dim : layout.dims()) {
@@ -78,8 +97,10 @@ void gather_rows(const Problem& problem, const Device& device) {
         .out = advance(problem.out, origin[kOut], problem.dtype),
         .source = advance(problem.source, origin[kSource], problem.dtype),
         .index = problem.index.from(origin[kPosition]),
+        .sorted = workspace ? problem.sorted + origin[kPosition] : nullptr,
         .items = Indexer<3>(layout),
         .row_stride = problem.row_stride[kSource] / items.width,
+        .out_stride = problem.row_stride[kOut] / items.width,
         .count = static_cast<uint32_t>(layout.count()),
     };
     for (const int k : {kOut, kSource}) {

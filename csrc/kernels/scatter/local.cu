@@ -33,7 +33,29 @@ struct AtomicSink {
     FASTPW_UNROLL
     for (int p = 0; p < L::kPacks; ++p) {
       T* to = lane.address(static_cast<T*>(lane.args.out), kOut, row, p);
-      if (lane.owns(p)) atomic_add(to, rounded<T>(sums.of[p]));
+      if (!lane.owns(p)) continue;
+      if constexpr (L::kWidth == 1) {
+        add_element(to, sums.of[p][0], lane.pack(p));
+      } else {
+        atomic_add(to, rounded<T>(sums.of[p]));
+      }
+    }
+  }
+
+  // An atomic on a single half is a slow loop. Within a row it can be a pair instead: adding -0.0
+  // changes no value, and the other element is getting its own sum anyway.
+  template <typename T>
+  __device__ void add_element(T* to, float sum, uint32_t column) const {
+    const bool is_first = is_aligned(to, 2 * sizeof(T));
+    const auto& columns = lane.args.columns;
+    if (columns.stride[0][kOut] == 1 &&
+        columns.size[0].modulo(column) != (is_first ? columns.size[0].value() - 1 : 0)) {
+      atomic_add(to - !is_first,
+                 rounded<T>(Array<float, 2>{is_first ? sum : -0.0F, is_first ? -0.0F : sum}));
+    } else if (gridDim.y == 1) {
+      *to = convert<T>(widen(*to) + sum);
+    } else {
+      atomic_add(to, convert<T>(sum));
     }
   }
 };

@@ -15,7 +15,11 @@ void open_scratch(const Scratch& scratch, const Device& device);
 void close_scratch(const Scratch& scratch, void* out, const Device& device);
 
 // Lists the entries of `problem` by row, and by position within a row.
-void sort_entries(const Problem& problem, Entry* sorted, void* scratch, const Device& device);
+// If the launch fails, nothing may read the list.
+bool sort_entries(const Problem& problem, Entry* sorted, void* scratch, const Device& device);
+
+// Checks a list that the caller brought against the index and, if `picks` is given, fills it.
+void list_picks(const Problem& problem, const Entry* sorted, void* picks, const Device& device);
 
 // Writes zeros to the rows that no entry names and, if `counts` is given, counts each row's
 // entries.
@@ -23,6 +27,7 @@ void clear_empty_rows(const Problem& problem, const Entry* sorted, uint32_t* cou
                       const Device& device);
 
 // The opposite of a scatter: out[entry] = source[index[entry]], where `source` has `rows` rows.
-void gather_rows(const Problem& problem, const Device& device);
+// `workspace` has gather_workspace_bytes(), or is null if those are 0.
+void gather_rows(Problem problem, void* workspace, const Device& device);
 
 }  // namespace fastpw::scatter

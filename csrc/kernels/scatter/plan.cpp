@@ -21,11 +21,14 @@ constexpr int64_t kLocalAnyWidthEntries = int64_t{2} * kMaxRange;
 constexpr int64_t kScratchBytesPerEntry = 32;
 constexpr int64_t kSourceBytesPerScratchByte = 4;
 
+// Terms this narrow take less time and memory to store than their index takes to sort.
+constexpr int64_t kStoredTermBytes = 16;
+
 constexpr int64_t kFewBlocksEntries = 1 << 15;
 
 constexpr int64_t kSlabBytes = 512;
-constexpr int64_t kGatheredSlabBytes = 256;
-constexpr int64_t kSumBlocksPerMultiprocessor = 32;
+constexpr int64_t kMinGatheredSlabBytes = 256;
+constexpr int64_t kSumBlocksPerMultiprocessor = 12;
 constexpr int64_t kMinChunk = 8;
 constexpr int64_t kMaxChunk = 64;
 
@@ -38,10 +41,12 @@ constexpr int64_t kTableThreads = 512;
 // A block with a larger table has its multiprocessor to itself, and so gets twice the threads.
 constexpr int64_t kSharedTableBytes = 96 << 10;
 
-// A gather that revisits rows goes slab by slab when that keeps the rows in L2.
-constexpr int64_t kGatherSlabBytes = 128;
-constexpr int64_t kGatherMinRevisits = 3;
+// A gather that revisits wide rows which L2 cannot keep goes in the order of the rows.
+constexpr int64_t kSortedGatherRowBytes = 256;
+constexpr int64_t kSortedGatherRevisits = 3;
 constexpr int64_t kRepeatMinPacks = 32;
+constexpr int64_t kRepeatMinBatch = 8;
+constexpr int64_t kRepeatMinItems = 1 << 20;
 
 bool fits_packs(const Problem& problem, int k, const void* data, int64_t width) {
   const Layout<3>& columns = problem.columns;
@@ -88,7 +93,14 @@ Slabs plan_slabs(const Problem& problem, const Device& device) {
   const int pack_bytes = slabs.width * size_of(problem.dtype);
   slabs.packs = problem.columns.count() / slabs.width;
   const uint32_t lanes = ceil_div(slabs.packs, packs_per_lane(pack_bytes));
-  int64_t most = (problem.gather.data ? kGatheredSlabBytes : kSlabBytes) / kVectorBytes;
+  int64_t slab_bytes = kSlabBytes;
+  if (problem.gather.data && problem.entries >= kSortedGatherRevisits * problem.gather.limit) {
+    // Gathered rows come from L2 if a slab of the whole source fits there.
+    const int64_t fits = device.l2_bytes / std::max<int64_t>(problem.gather.limit, 1);
+    if (fits >= kMinGatheredSlabBytes)
+      slab_bytes = std::min<int64_t>(std::bit_floor<uint64_t>(fits), kSlabBytes);
+  }
+  int64_t most = slab_bytes / kVectorBytes;
   if (shares_sectors(problem) && row_elements(problem) < problem.columns.count()) {
     // A slab of all entries should stay in L2 until the rest of each sector has been used.
     const int64_t lane_bytes =
@@ -114,14 +126,16 @@ Kernel choose_kernel(const Problem& problem) {
     const int64_t small = size_of(problem.dtype) < 4 ? kSmallSourceBytes / 32 : kSmallSourceBytes;
     return narrow || problem.source_bytes() <= small ? Kernel::kAtomic : Kernel::kSorted;
   }
-  if (problem.entries <= int64_t{kMaxRanges} * kMaxRange && problem.index.limit == problem.rows &&
-      (problem.source_bytes() <= kLocalSourceBytes || problem.entries <= kLocalAnyWidthEntries)) {
-    return Kernel::kLocal;
-  }
   const int64_t allowed = std::max(problem.entries * kScratchBytesPerEntry,
                                    problem.source_bytes() / kSourceBytesPerScratchByte);
-  const bool affordable = scratch_bytes(problem) <= std::min(allowed, kLaunchCount);
-  return narrow && affordable ? Kernel::kAtomic : Kernel::kSorted;
+  const bool suits_scratch = narrow && scratch_bytes(problem) <= std::min(allowed, kLaunchCount);
+  // Half atomics that are not even pairs are loops, which several ranges would fight over.
+  const bool would_loop = problem.entries > kMaxRange && pack_width(problem, {4}) == 1;
+  const bool is_short =
+      problem.entries <= int64_t{kMaxRanges} * kMaxRange && problem.index.limit == problem.rows &&
+      (problem.source_bytes() <= kLocalSourceBytes || problem.entries <= kLocalAnyWidthEntries);
+  if (is_short && !(would_loop && suits_scratch)) return Kernel::kLocal;
+  return suits_scratch ? Kernel::kAtomic : Kernel::kSorted;
 }
 
 // Puts the entries among the packs, where the side that is not indexed has them.
@@ -152,6 +166,12 @@ const char* name_of(Kernel kernel) {
   return kernel == Kernel::kLocal ? "scatter.local" : "scatter.sorted";
 }
 
+bool prefers_stored_terms(const Problem& problem) {
+  return problem.result == Result::kSum && !problem.sorted && !problem.deterministic &&
+         !is_half(problem.dtype) && problem.entries > 0 &&
+         problem.columns.count() * size_of(problem.dtype) <= kStoredTermBytes;
+}
+
 Layout<3> in_packs(Layout<3> columns, int width) {
   columns.insert(0, in_groups_of(width, columns.take(0)));
   return columns;
@@ -162,11 +182,11 @@ Plan choose(const Problem& problem, const Device& device) {
   if (plan.kernel == Kernel::kAtomic && is_half(problem.dtype)) {
     plan.workspace_bytes = aligned_bytes(scratch_bytes(problem));
   } else if (plan.kernel == Kernel::kSorted) {
-    plan.workspace_bytes = plan_sum(problem, device).carry_bytes;
+    const SumPlan sum = plan_sum(problem, device);
+    plan.workspace_bytes = sum.carry_bytes + sum.pick_bytes;
     if (problem.result == Result::kMean) plan.workspace_bytes += aligned_bytes(problem.rows * 4);
     if (!problem.sorted) {
-      plan.workspace_bytes += aligned_bytes(problem.entries * int64_t{sizeof(Entry)}) +
-                              plan_sort(problem, device).scratch_bytes;
+      plan.workspace_bytes += sorted_list_bytes(problem) + plan_sort(problem, device).scratch_bytes;
     }
   }
   return plan;
@@ -184,16 +204,14 @@ SortPlan plan_sort(const Problem& problem, const Device& device) {
   const int64_t blocks = entries <= kFewBlocksEntries
                              ? kFewSortBlocks
                              : std::min(device.multiprocessors, kMaxSortBlocks);
-  const int64_t item_bytes = kSortThreads * sizeof(Entry);
-  const int64_t most =
-      std::min<int64_t>(kMaxSortItems, (device.shared_bytes - kSortStaticBytes) / item_bytes);
+  const int most = *std::prev(std::ranges::upper_bound(
+      kSortItems, (device.shared_bytes - kSortStaticBytes) / kSortItemBytes));
   const int64_t share = ceil_div(entries, std::min<int64_t>(blocks, device.multiprocessors));
-  plan.items = std::min(std::bit_ceil<uint32_t>(ceil_div(share, kSortThreads)),
-                        std::bit_floor<uint32_t>(most));
-  const int64_t tile = int64_t{plan.items} * kSortThreads;
-  plan.per_block = round_up(share, tile);
+  const int64_t tiles = ceil_div(share, most * kSortThreads);
+  plan.items = *std::ranges::lower_bound(kSortItems, ceil_div(share, tiles * kSortThreads));
+  plan.per_block = tiles * plan.items * kSortThreads;
   plan.blocks = ceil_div(entries, plan.per_block);
-  if (plan.per_block > tile) plan.spare_bytes = aligned_bytes(entries * int64_t{sizeof(Entry)});
+  if (tiles > 1) plan.spare_bytes = aligned_bytes(entries * int64_t{sizeof(Entry)});
   // Counts per digit and block, totals per digit, and a flag per block.
   plan.scratch_bytes =
       plan.spare_bytes + aligned_bytes((((plan.blocks + 1) << kDigitBits) + plan.blocks) * 4LL);
@@ -211,6 +229,9 @@ SumPlan plan_sum(const Problem& problem, const Device& device) {
   // Slab by slab, whatever is read again (gathered rows, or sectors that entries share) stays in
   // L2.
   plan.slabs_first = !problem.gather.data && !shares_sectors(problem);
+  if (problem.gather.data || problem.has_weight_per_entry()) {
+    plan.pick_bytes = aligned_bytes(problem.entries * 2 * wide_size_of(problem.dtype));
+  }
   plan.carry_bytes =
       aligned_bytes(problem.columns.count() * plan.tiles * 2 * wide_size_of(problem.dtype));
   return plan;
@@ -276,28 +297,35 @@ FlatItems flatten_scatter(const Problem& problem) {
   return items;
 }
 
-FlatItems flatten_gather(const Problem& problem, const Device& device) {
+int64_t gather_workspace_bytes(const Problem& problem, const Device& device) {
+  const int64_t row_bytes = row_elements(problem) * size_of(problem.dtype);
+  const bool sorts = row_bytes >= kSortedGatherRowBytes && problem.entries <= kLaunchCount &&
+                     problem.entries >= kSortedGatherRevisits * problem.rows &&
+                     problem.rows * row_bytes > device.l2_bytes;
+  return sorts ? sorted_list_bytes(problem) + plan_sort(problem, device).scratch_bytes : 0;
+}
+
+FlatItems flatten_gather(const Problem& problem) {
   FlatItems items = flatten(problem, pack_width(problem, {kVectorBytes, 8, 4, 2}), kOut);
   const int64_t pack_bytes = int64_t{items.width} * size_of(problem.dtype);
-  const int64_t slab = kGatherSlabBytes / pack_bytes;
-  const Dim<3> row = items.layout[0];
-  if (items.entry_dim == 1 && pack_bytes == kVectorBytes && row.size % slab == 0 &&
-      problem.entries >= kGatherMinRevisits * problem.rows &&
-      problem.rows * row.size * pack_bytes > device.l2_bytes / 2 &&
-      problem.rows * kGatherSlabBytes <= device.l2_bytes) {
-    items.layout.dims()[0].size = slab;
-    items.layout.insert(2, in_groups_of(slab, row));
+  if (problem.sorted) {
+    // The entries' places in the output come from the list.
+    Dim<3>& entries = items.layout.dims()[items.entry_dim];
+    entries.stride[kOut] = 0;
+    entries.stride[kPosition] = 1;
   }
-  // Small packs are too many to look the index up for each.
-  if (const Dim<3> packs = items.layout[0]; pack_bytes <= 4 && items.entry_dim > 0 &&
-                                            packs.size >= kRepeatMinPacks &&
-                                            items.layout.span(kSource) <= kLaunchCount &&
-                                            packs.size * packs.stride[kOut] <= kLaunchCount) {
-    const int64_t step = ceil_div(packs.size, kRepeats);
-    items.layout.dims()[0].size = step;
+  // Small packs are too many to look the index up for each: repeat along a long row, or the batch.
+  const bool long_rows = items.entry_dim > 0 && items.layout[0].size >= kRepeatMinPacks;
+  const int d = long_rows ? 0 : items.entry_dim + 1;
+  const Dim<3> dim = items.layout[d];
+  if (pack_bytes <= 4 && dim.size >= (long_rows ? kRepeats : kRepeatMinBatch) &&
+      items.layout.count() >= kRepeatMinItems &&
+      dim.size * std::max(dim.stride[kOut], dim.stride[kSource]) <= kLaunchCount) {
+    const int64_t step = ceil_div(dim.size, kRepeats);
+    items.layout.dims()[d].size = step;
     for (const int k : {kOut, kSource}) {
-      items.repeat_step.at(k) = step * packs.stride.at(k);
-      items.last_repeat.at(k) = (packs.size - step) * packs.stride.at(k);
+      items.repeat_step.at(k) = step * dim.stride.at(k);
+      items.last_repeat.at(k) = (dim.size - step) * dim.stride.at(k);
     }
   }
   return items;

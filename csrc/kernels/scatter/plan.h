@@ -1,6 +1,7 @@
 // The choice of kernel for a scatter, its launch shapes and its workspace.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -17,11 +18,13 @@ enum class Kernel : uint8_t {
 inline constexpr int kSumThreads = 256;
 inline constexpr int kMaxTile = 1024;
 inline constexpr int kSortThreads = 1024;
-inline constexpr int kMaxSortItems = 16;
+// Entries per thread and tile. Each is a kernel: a loop of unknown length is a fifth slower.
+inline constexpr std::array kSortItems{1, 2, 4, 6, 8, 10, 12, 16, 18};
 inline constexpr int kMaxSortBlocks = 192;
 // With this few blocks, each adds up the others' counts itself, which saves a barrier.
 inline constexpr int kFewSortBlocks = 16;
 inline constexpr int kSortStaticBytes = 35 << 10;
+inline constexpr int kSortItemBytes = kSortThreads * (sizeof(Entry) + sizeof(uint16_t));
 inline constexpr int kDigitBits = 9;
 // kLocal rounds twice per range, and no element may be rounded more than 32 times.
 inline constexpr int kMaxRanges = 16;
@@ -56,6 +59,7 @@ struct SumPlan {
   uint32_t tiles = 0;
   bool slabs_first = true;  // Whether neighbouring blocks share a tile, or else a slab.
   int64_t carry_bytes = 0;
+  int64_t pick_bytes = 0;
 };
 
 struct LocalPlan {
@@ -79,7 +83,7 @@ struct FlatItems {
   // A scatter's packs are contiguous in the output, but need not be in the source, nor full there.
   std::optional<int64_t> source_step;
   int filled = 1;
-  // A gather's item may stand for kRepeats packs of a row, up to the one at `last_repeat`.
+  // A gather's item may stand for kRepeats packs with one index, up to the one at `last_repeat`.
   Offsets<2> repeat_step{};
   Offsets<2> last_repeat{};
 };
@@ -114,14 +118,22 @@ inline int64_t aligned_bytes(int64_t bytes) {
   return round_up(bytes, 256);
 }
 
+inline int64_t sorted_list_bytes(const Problem& problem) {
+  return aligned_bytes(problem.entries * int64_t{sizeof(Entry)});
+}
+
 Plan choose(const Problem& problem, const Device& device);
+// Whether a sum is quicker as a gather, a product and a scatter by atomics than by sorting.
+bool prefers_stored_terms(const Problem& problem);
 const char* name_of(Kernel kernel);
 
 SortPlan plan_sort(const Problem& problem, const Device& device);
 SumPlan plan_sum(const Problem& problem, const Device& device);
 LocalPlan plan_local(const Problem& problem, const Device& device);
 FlatItems flatten_scatter(const Problem& problem);
-FlatItems flatten_gather(const Problem& problem, const Device& device);
+FlatItems flatten_gather(const Problem& problem);
+// Not 0 if the gather should sort its index first.
+int64_t gather_workspace_bytes(const Problem& problem, const Device& device);
 AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Device& device);
 
 Scratch plan_scratch(const Problem& problem, void* memory);

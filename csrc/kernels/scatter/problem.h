@@ -21,6 +21,13 @@ struct alignas(8) Entry {
   uint32_t position;
 };
 
+// What a sorted entry adds: a row of the source, scaled.
+template <typename Sum>
+struct alignas(2 * sizeof(Sum)) Pick {
+  uint32_t source_row;
+  Sum factor;
+};
+
 // Entry::row for rows that another window of a huge output deals with.
 inline constexpr uint32_t kOtherWindow = 0xFFFFFFFF;
 // Entry::row beyond both ends of a list.
@@ -50,6 +57,10 @@ struct Problem {
 
   Offsets<3> row_stride{};  // Along the indexed dimension.
   Layout<3> columns;        // All other dimensions, in the order of the output's strides.
+
+  [[nodiscard]] bool has_weight_per_entry() const {
+    return weight && columns.footprint(kWeight) == 1;
+  }
 
   [[nodiscard]] int64_t source_bytes() const { return entries * columns.count() * size_of(dtype); }
 };

@@ -1,11 +1,10 @@
 // A stable radix sort of an index's entries by row, in one cooperative launch.
 //
-// Each multiprocessor gets one block, which holds up to 16K entries in shared memory. Up to two
+// Each multiprocessor gets one block, which holds up to 18K entries in shared memory. Up to 2.4
 // million entries on an H100 are therefore read once a pass, and sorted in place. A sorted index
-// leaves after one read. cub::DeviceRadixSort can do none of this, and takes twice as long.
+// leaves after one read. cub::DeviceRadixSort can do none of this.
 #include <cooperative_groups.h>
 
-#include <bit>
 #include <cub/block/block_scan.cuh>
 #include <cub/warp/warp_scan.cuh>
 
@@ -48,13 +47,13 @@ struct DigitRun {
 template <int Items>
 class Pass {
   static constexpr uint32_t kTile = Items * kSortThreads;
-  using Rows = Array<uint32_t, Items>;
 
  public:
   __device__ Pass(const SortArgs& args, int number, Shared& shared, Entry* tile)
       : args_(args),
         shared_(shared),
         tile_(tile),
+        order_(reinterpret_cast<uint16_t*>(tile + kTile)),
         from_(number == 0 ? nullptr : args.lists[(args.plan.passes - number) % 2]),
         to_(args.lists[(args.plan.passes - number - 1) % 2]),
         shift_(number * args.plan.digit_bits),
@@ -64,18 +63,18 @@ class Pass {
 
   // Returns whether the index turned out to be sorted already.
   __device__ bool run(const cooperative_groups::grid_group& grid) const {
-    Rows rows = load(begin_);
-    const bool in_order = !from_ && copy_while_sorted(rows);
+    load(begin_);
+    const bool in_order = !from_ && copy_while_sorted();
     // A block with one tile gets its counts from ordering it, which it has to do anyway.
-    const bool holds_all = args_.plan.per_block <= kTile && !in_order;
+    const bool holds_all = !has_many_tiles() && !in_order;
     uint32_t next = 0;  // Where the block's next entry with this thread's digit goes.
     if (!holds_all) {
-      publish(count_digits(rows));
+      publish(count_digits());
       if (synchronise(grid, next)) return true;
     }
     for (uint32_t first = begin_; first < end_; first += kTile) {
-      if (!holds_all) rows = load(first);
-      const DigitRun run = order_tile(first, rows);
+      if (has_many_tiles()) load(first);
+      const DigitRun run = order_tile(first);
       if (holds_all) {
         publish(run.count);
         synchronise(grid, next);
@@ -90,72 +89,82 @@ class Pass {
   static __device__ uint32_t lane() { return threadIdx.x % kWarpSize; }
   static __device__ uint32_t warp() { return threadIdx.x / kWarpSize; }
 
-  // Each warp holds one stretch of the tile, which is what makes the ranking stable.
-  static __device__ uint32_t item(uint32_t first, int i) {
-    return first + (warp() * Items + i) * kWarpSize + lane();
-  }
+  // Each warp has one stretch of the tile, which is what makes the ranking stable.
+  static __device__ uint32_t place(int i) { return (warp() * Items + i) * kWarpSize + lane(); }
 
+  __device__ bool has_many_tiles() const { return args_.plan.per_block > kTile; }
+  __device__ uint32_t count_from(uint32_t first) const { return lesser(end_ - first, kTile); }
   __device__ uint32_t digit(uint32_t row) const { return row >> shift_ & mask_; }
   __device__ uint32_t* counts_of(uint32_t digit) const {
     return args_.counts + digit * (gridDim.x + 1);
   }
 
   __device__ uint32_t row_of(int64_t value) const {
+    if (args_.rows == args_.index.limit) return value;
     const uint64_t row = value - args_.first_row;
     return row < args_.rows ? row : kOtherWindow;
   }
 
   // Past the end come rows with every digit at its largest, which therefore stay last.
-  __device__ Rows load(uint32_t first) const {
-    Rows rows;
-    FASTPW_UNROLL
-    for (int i = 0; i < Items; ++i) rows[i] = lesser(item(first, i), end_ - 1);
-    if (from_) {
+  __device__ void load(uint32_t first) const {
+    constexpr int kBatch = Items <= 9 ? Items : Items / 2;
+    static_assert(Items % kBatch == 0);
+    const uint32_t count = count_from(first);
+#pragma unroll 1
+    for (int base = 0; base < Items; base += kBatch) {
+      Array<uint32_t, kBatch> positions;
+      Entry entries[kBatch];
       FASTPW_UNROLL
-      for (int i = 0; i < Items; ++i) rows[i] = from_[rows[i]].row;
-    } else {
-      const auto values = args_.index.checked(args_.index.load(rows, args_.index.stride));
+      for (int i = 0; i < kBatch; ++i) positions[i] = first + lesser(place(base + i), count - 1);
+      if (from_) {
+        FASTPW_UNROLL
+        for (int i = 0; i < kBatch; ++i) entries[i] = from_[positions[i]];
+      } else {
+        const auto values = args_.index.checked(args_.index.load(positions, args_.index.stride));
+        FASTPW_UNROLL
+        for (int i = 0; i < kBatch; ++i) entries[i] = {row_of(values[i]), positions[i]};
+      }
       FASTPW_UNROLL
-      for (int i = 0; i < Items; ++i) rows[i] = row_of(values[i]);
+      for (int i = 0; i < kBatch; ++i) {
+        if (place(base + i) >= count) entries[i].row = kOtherWindow;
+        tile_[place(base + i)] = entries[i];
+      }
     }
-    FASTPW_UNROLL
-    for (int i = 0; i < Items; ++i) rows[i] = item(first, i) < end_ ? rows[i] : kOtherWindow;
-    return rows;
   }
 
   // Lists the block's entries as they are, for as long as they are in order, and tells the other
   // blocks whether they all were.
-  __device__ bool copy_while_sorted(Rows rows) const {
+  __device__ bool copy_while_sorted() const {
     bool sorted = true;
-    for (uint32_t first = begin_; first < end_ && sorted; first += kTile) {
-      if (first != begin_) rows = load(first);
-      const uint32_t own = item(first, 0);
-      uint32_t last = lane() == 0 && own > 0 && own < end_ ? row_of(args_.index[own - 1]) : 0;
-      FASTPW_UNROLL
-      for (int i = 0; i < Items; ++i) {
-        const uint32_t left = __shfl_sync(~0U, rows[i], lane() - 1);
-        sorted &= rows[i] >= (lane() == 0 ? last : left);
-        last = left;
+    for (uint32_t first = begin_; first < end_; first += kTile) {
+      if (first != begin_) load(first);
+      const uint32_t before = threadIdx.x == 0 && first > 0 ? row_of(args_.index[first - 1]) : 0;
+      __syncthreads();
+#pragma unroll 4
+      for (int i = 0; i < Items && sorted; ++i) {
+        sorted = tile_[place(i)].row >= (place(i) == 0 ? before : tile_[place(i) - 1].row);
       }
       sorted = __syncthreads_and(sorted);
+      if (!sorted) break;
       FASTPW_UNROLL
       for (int i = 0; i < Items; ++i) {
-        if (sorted && item(first, i) < end_)
-          args_.lists[0][item(first, i)] = {rows[i], item(first, i)};
+        if (place(i) < count_from(first)) args_.lists[0][first + place(i)] = tile_[place(i)];
       }
     }
     if (threadIdx.x == 0) args_.unsorted[blockIdx.x] = !sorted;
     return sorted;
   }
 
-  __device__ uint32_t count_digits(Rows rows) const {
+  __device__ uint32_t count_digits() const {
     if (threadIdx.x < kDigits) shared_.per_digit[threadIdx.x] = 0;
     __syncthreads();
     for (uint32_t first = begin_; first < end_; first += kTile) {
-      if (first != begin_) rows = load(first);
+      // Looking for a sorted index may have moved on from the first tile.
+      if (first != begin_ || (has_many_tiles() && !from_)) load(first);
       FASTPW_UNROLL
       for (int i = 0; i < Items; ++i) {
-        if (item(first, i) < end_) atomicAdd(&shared_.per_digit[digit(rows[i])], 1U);
+        if (place(i) < count_from(first))
+          atomicAdd(&shared_.per_digit[digit(tile_[place(i)].row)], 1U);
       }
     }
     __syncthreads();
@@ -225,28 +234,36 @@ class Pass {
     uint32_t peers = ~0U;
     FASTPW_UNROLL
     for (int bit = 0; bit < kDigitBits; ++bit) {
-      const bool set = (digit & 1U << bit) != 0;
-      const uint32_t votes = __ballot_sync(~0U, set);
-      peers &= set ? votes : ~votes;
+      // In PTX, because from C++ nvcc makes twice the instructions.
+      uint32_t same;
+      asm volatile(
+          "{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"
+          " vote.sync.ballot.b32 %0, set, 0xffffffff; @!set not.b32 %0, %0; }"
+          : "=r"(same)
+          : "r"(digit), "r"(1U << bit));
+      peers &= same;
     }
     return peers;
   }
 
-  // Puts the tile into shared memory in the order of its digits.
-  __device__ DigitRun order_tile(uint32_t first, const Rows& rows) const {
+  // Orders the tile by its digits.
+  __device__ DigitRun order_tile(uint32_t first) const {
     uint16_t* counters = shared_.counters[warp()];
     FASTPW_UNROLL
     for (int i = 0; i < kDigits / 2; i += kWarpSize)
       reinterpret_cast<uint32_t*>(counters)[i + lane()] = 0;
     __syncwarp();
-    Array<uint16_t, Items> ranks;  // Among the warp's entries with the same digit.
+    // The digit, and above it the rank among the warp's entries with that digit.
+    Array<uint32_t, Items> keys;
     FASTPW_UNROLL
     for (int i = 0; i < Items; ++i) {
-      const uint32_t peers = peers_of(digit(rows[i]));
-      ranks[i] = counters[digit(rows[i])] + __popc(peers << (kWarpSize - 1 - lane())) - 1;
+      const uint32_t own = digit(tile_[place(i)].row);
+      const uint32_t peers = peers_of(own);
+      const uint32_t rank = counters[own] + __popc(peers << (kWarpSize - 1 - lane())) - 1;
       __syncwarp();
-      if (peers >> lane() == 1) counters[digit(rows[i])] = ranks[i] + 1;
+      if (peers >> lane() == 1) counters[own] = rank + 1;
       __syncwarp();
+      keys[i] = rank << 16 | own;
     }
     __syncthreads();
 
@@ -265,13 +282,12 @@ class Pass {
         start += count;
       }
     }
-    if (threadIdx.x == mask_) run.count -= kTile - lesser(end_ - first, kTile);
+    if (threadIdx.x == mask_) run.count -= kTile - count_from(first);
     __syncthreads();
 
     FASTPW_UNROLL
     for (int i = 0; i < Items; ++i) {
-      const uint32_t own = lesser(item(first, i), end_ - 1);
-      tile_[counters[digit(rows[i])] + ranks[i]] = {rows[i], from_ ? from_[own].position : own};
+      order_[counters[keys[i] & 0xFFFF] + (keys[i] >> 16)] = place(i);
     }
     return run;
   }
@@ -280,10 +296,10 @@ class Pass {
   __device__ void write_tile(uint32_t first, uint32_t offset) const {
     if (threadIdx.x < kDigits) shared_.per_digit[threadIdx.x] = offset;
     __syncthreads();
-    const uint32_t count = lesser(end_ - first, kTile);
+    const uint32_t count = count_from(first);
 #pragma unroll 4
     for (uint32_t rank = threadIdx.x; rank < count; rank += kSortThreads) {
-      const Entry entry = tile_[rank];
+      const Entry entry = tile_[order_[rank]];
       to_[shared_.per_digit[digit(entry.row)] + rank] = entry;
     }
     __syncthreads();
@@ -291,7 +307,8 @@ class Pass {
 
   const SortArgs& args_;
   Shared& shared_;
-  Entry* tile_;
+  Entry* tile_;        // In the order that it was read in.
+  uint16_t* order_;    // The tile's places, by digit.
   const Entry* from_;  // The first pass reads the index.
   Entry* to_;
   uint32_t shift_;
@@ -311,10 +328,19 @@ __global__ void __launch_bounds__(kSortThreads) sort_kernel(const __grid_constan
   }
 }
 
+template <size_t Choice = 0>
+auto kernel_for(uint32_t items) {
+  constexpr int kItems = kSortItems[Choice];
+  if constexpr (Choice + 1 < kSortItems.size()) {
+    if (items > kItems) return kernel_for<Choice + 1>(items);
+  }
+  return &sort_kernel<kItems>;
+}
+
 }  // namespace
 
-void sort_entries(const Problem& problem, Entry* sorted, void* scratch, const Device& device) {
-  if (problem.entries == 0) return;
+bool sort_entries(const Problem& problem, Entry* sorted, void* scratch, const Device& device) {
+  if (problem.entries == 0) return true;
   const SortPlan plan = plan_sort(problem, device);
   auto* counts = reinterpret_cast<uint32_t*>(static_cast<char*>(scratch) + plan.spare_bytes);
   SortArgs args{
@@ -327,15 +353,12 @@ void sort_entries(const Problem& problem, Entry* sorted, void* scratch, const De
       .counts = counts,
       .unsorted = counts + (plan.blocks + 1) * kDigits,
   };
-  constexpr void (*kByItems[])(SortArgs) = {sort_kernel<1>, sort_kernel<2>, sort_kernel<4>,
-                                            sort_kernel<8>, sort_kernel<kMaxSortItems>};
-  const auto kernel = kByItems[std::countr_zero(plan.items)];
-  const int tile_bytes = plan.items * kSortThreads * sizeof(Entry);
+  const auto kernel = kernel_for(plan.items);
+  const int tile_bytes = plan.items * kSortItemBytes;
   allow_shared_bytes(kernel, tile_bytes, device, kSortStaticBytes);
   void* arguments[] = {&args};
-  // What follows would read an unwritten list, so this one launch cannot wait for the usual check.
-  check_cuda(cudaLaunchCooperativeKernel(reinterpret_cast<void*>(kernel), plan.blocks, kSortThreads,
-                                         arguments, tile_bytes, device.stream));
+  return cudaLaunchCooperativeKernel(reinterpret_cast<void*>(kernel), plan.blocks, kSortThreads,
+                                     arguments, tile_bytes, device.stream) == cudaSuccess;
 }
 
 }  // namespace fastpw::scatter

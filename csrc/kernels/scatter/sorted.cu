@@ -12,9 +12,8 @@ constexpr uint32_t kShortSpan = 8;
 
 struct SortedArgs {
   SumArgs sum;
-  Index gather;
-  Index witness;  // Where the caller brought `sorted`: the index that it has to agree with.
   const Entry* sorted;
+  const void* picks;       // Optional.
   const uint32_t* counts;  // For a mean.
   void* carries;           // [tile][2][column]: the sums of rows that cross the tile's two ends.
   uint32_t entries;
@@ -53,7 +52,7 @@ struct RowSink {
     FASTPW_UNROLL
     for (int p = 0; p < L::kPacks; ++p) {
       T* to = lane.address(static_cast<T*>(args.sum.out), kOut, row, p);
-      if (lane.owns(p) && row < args.sum.rows) store_pack(to, rounded<T>(sums.of[p]));
+      if (lane.owns(p) && row < args.sum.rows) store_once(to, rounded<T>(sums.of[p]));
     }
   }
 
@@ -70,40 +69,40 @@ struct RowSink {
     }
   }
 
-  // Adds the carries on one side of every `step`th tile from `first` to `last`.
-  __device__ void add_carries(Sums& sums, int side, uint32_t first, uint32_t last,
-                              uint32_t step) const {
+  __device__ Sums load_carry(uint32_t of_tile, int side) const {
+    Sums sums;
+    FASTPW_UNROLL
+    for (int p = 0; p < L::kPacks; ++p) {
+      const auto pack = *carried(of_tile, side, p);
+      FASTPW_UNROLL
+      for (int j = 0; j < L::kWidth; ++j) sums.of[p][j] = pack[j];
+    }
+    return sums;
+  }
+
+  // Adds what every `step`th tile from `first` to `last` has of a row that began before it.
+  __device__ void add_heads(Sums& sums, uint32_t first, uint32_t last, uint32_t step) const {
     constexpr int kBatch = 8;
     for (; first <= last; first += kBatch * step) {
-      Pack<Wide<T>, L::kWidth> packs[kBatch][L::kPacks];
+      Sums heads[kBatch];
       FASTPW_UNROLL
       for (int b = 0; b < kBatch; ++b) {
-        FASTPW_UNROLL
-        for (int p = 0; p < L::kPacks; ++p) {
-          if (first + b * step <= last) packs[b][p] = *carried(first + b * step, side, p);
-        }
+        if (first + b * step <= last) heads[b] = load_carry(first + b * step, 0);
       }
       FASTPW_UNROLL
       for (int b = 0; b < kBatch; ++b) {
-        if (first + b * step <= last)
-          L::each([&](int p, int j) { sums.of[p][j] += packs[b][p][j]; });
+        if (first + b * step <= last) sums += heads[b];
       }
     }
   }
 };
 
-// The host cannot see every change to an index: graph replays and inference tensors hide them.
-__device__ void check_against_index(const SortedArgs& args, const Entry& entry) {
-  if (entry.position >= args.entries || args.witness[entry.position] != entry.row) {
-    fail("fastpw: the index has changed since its IndexPlan was made");
-  }
-}
-
 template <typename L, bool Adds, Weights Weighted>
-__global__ void __launch_bounds__(kSumThreads, Adds&& L::kPacks == 1 ? 4 : 3)
+__global__ void __launch_bounds__(kSumThreads, Adds&& L::kPacks == 1 ? 4 : 0)
     sum_kernel(const __grid_constant__ SortedArgs args) {
   __shared__ Entry staged[kMaxTile + 2];
-  __shared__ uint32_t source_rows[Adds ? 1 : kMaxTile];
+  using OwnPick = Pick<Wide<typename L::Element>>;
+  __shared__ OwnPick picks[Adds ? 1 : kMaxTile];
   const uint32_t major = args.minor.divide(blockIdx.x);
   const uint32_t minor = args.minor.modulo(blockIdx.x);
   const uint32_t tile = args.slabs_first ? major : minor;
@@ -112,17 +111,18 @@ __global__ void __launch_bounds__(kSumThreads, Adds&& L::kPacks == 1 ? 4 : 3)
   const uint32_t count = lesser(args.tile, args.entries - first);
 #pragma unroll 2
   for (uint32_t i = threadIdx.x; i < count + 2; i += kSumThreads) {
-    const Entry entry = first + i - 1 < args.entries ? args.sorted[first + i - 1] : Entry{kNoRow};
-    staged[i] = entry;
-    if (args.witness.data && slab == 0 && i - 1 < count) check_against_index(args, entry);
+    const uint32_t item = first + i - 1;
+    const Entry entry = item < args.entries ? load_once<1>(args.sorted + item)[0] : Entry{kNoRow};
     if (!Adds && i - 1 < count) {
-      source_rows[i - 1] = args.gather.data ? args.gather[entry.position] : entry.position;
+      picks[i - 1] = args.picks ? load_once<1>(static_cast<const OwnPick*>(args.picks) + item)[0]
+                                : OwnPick{entry.position, 1};
     }
+    staged[i] = entry;
   }
   const L lane(args.sum, slab);
   __syncthreads();
   constexpr int kBatch = Adds || Weighted == Weights::kPerElement || L::kPacks > 1 ? 4 : 8;
-  sum_tile<Weighted, kBatch>(lane, staged + 1, Adds ? nullptr : source_rows, count,
+  sum_tile<Weighted, kBatch>(lane, staged + 1, Adds ? nullptr : picks, count,
                              RowSink<L, Adds>{lane, args, tile});
 }
 
@@ -156,7 +156,9 @@ __global__ void __launch_bounds__(kSumThreads)
     const Entry* next = args.sorted + (tile + 1) * args.tile;
     const uint32_t before = tile > 0 ? args.sorted[tile * args.tile - 1].row : kNoRow;
     row = next[-1].row;
-    if ((row == next->row) & (row != before)) last = last_tile_of(args, row, tile + 1);
+    const uint32_t beyond = tile + 2 < args.tiles ? next[args.tile].row : kNoRow;
+    if ((row == next->row) & (row != before)) last = tile + 1;
+    if ((last != tile) & (row == beyond)) last = last_tile_of(args, row, tile + 2);
   }
   Sums sums = Sums::empty();
   const bool is_long = last - tile > kShortSpan;
@@ -165,7 +167,7 @@ __global__ void __launch_bounds__(kSumThreads)
     for (uint32_t owner = 0; owner < groups; ++owner) {
       if (last_tiles[owner] == 0) continue;
       Sums share = Sums::empty();
-      sink.add_carries(share, 0, first_tile + owner + 1 + lane.group, last_tiles[owner], groups);
+      sink.add_heads(share, first_tile + owner + 1 + lane.group, last_tiles[owner], groups);
       shares[threadIdx.x] = share;
       __syncthreads();
       if (lane.group == owner) {
@@ -176,8 +178,9 @@ __global__ void __launch_bounds__(kSumThreads)
   }
   if (last == tile) return;
   const auto prepared = sink.prepare(row);
-  sink.add_carries(sums, 1, tile, tile, 1);
-  if (!is_long) sink.add_carries(sums, 0, tile + 1, last, 1);
+  const Sums tail = sink.load_carry(tile, 1);
+  if (!is_long) sink.add_heads(sums, tile + 1, last, 1);
+  sums += tail;
   sink.finish(row, sums, prepared);
 }
 
@@ -199,7 +202,8 @@ void launch(const Problem& problem, const SortedArgs& args, const Slabs& slabs,
         return launch<L, false, Weights::kPerElement>(args, slabs, stream);
       }
     }
-    if (problem.weight) return launch<L, false, Weights::kPerPack>(args, slabs, stream);
+    if (problem.weight && !problem.has_weight_per_entry())
+      return launch<L, false, Weights::kPerPack>(args, slabs, stream);
   }
   launch<L, false>(args, slabs, stream);
 }
@@ -215,20 +219,21 @@ void scatter_sorted(const Problem& problem, void* workspace, const Device& devic
   void* carries = take(plan.carry_bytes);
   auto* counts =
       problem.result == Result::kMean ? static_cast<uint32_t*>(take(problem.rows * 4)) : nullptr;
+  void* picks = plan.pick_bytes != 0 ? take(plan.pick_bytes) : nullptr;
   const Entry* sorted = problem.sorted;
   if (!sorted) {
     auto* list = static_cast<Entry*>(take(problem.entries * sizeof(Entry)));
-    sort_entries(problem, list, unused, device);
+    if (!sort_entries(problem, list, unused, device)) return;
     sorted = list;
   }
   if (problem.result != Result::kAdd) clear_empty_rows(problem, sorted, counts, device);
   if (problem.entries == 0) return;
+  if (picks || problem.sorted) list_picks(problem, sorted, picks, device);
 
   const SortedArgs args{
       .sum = SumArgs(problem, plan.slabs),
-      .gather = problem.gather,
-      .witness = problem.sorted ? problem.index : Index{},
       .sorted = sorted,
+      .picks = picks,
       .counts = counts,
       .carries = carries,
       .entries = static_cast<uint32_t>(problem.entries),

@@ -129,9 +129,8 @@ struct Term {
     }
   }
 
-  __device__ void add_to(typename L::Sums& sums, Wide<T> alpha) const {
+  __device__ void add_to(typename L::Sums& sums, Wide<T> factor) const {
     L::each([&](int p, int j) {
-      Wide<T> factor = alpha;
       if constexpr (Weighted == Weights::kPerElement) factor = L::element(weights, p, j);
       if constexpr (Weighted == Weights::kPerPack) factor = widen(weights[p]);
       sums.of[p][j] += factor * L::element(values, p, j);
@@ -140,14 +139,15 @@ struct Term {
 };
 
 // `entries` is in shared memory, with the rows before and after it at -1 and at `count`.
-// `source_rows[i]` is the row of the source that entry i adds, or null for its position.
+// `picks` goes with it. Without them, an entry adds alpha times the source's row at its position.
 //
 // A run that lies wholly in the tile goes to `sink.finish(row, sums, sink.prepare(row))`, with the
 // preparation issued early so that its loads overlap the source's. A run that comes from the tile
 // before goes to `sink.carry(0, sums)`; one that starts here and goes on, to `sink.carry(1, sums)`.
 template <Weights Weighted, int Batch, typename L, typename Sink>
-__device__ void sum_tile(const L& lane, const Entry* entries, const uint32_t* source_rows,
-                         int count, const Sink& sink) {
+__device__ void sum_tile(const L& lane, const Entry* entries,
+                         const Pick<Wide<typename L::Element>>* picks, int count,
+                         const Sink& sink) {
   using Sums = typename L::Sums;
   __shared__ Sums heads[kSumThreads];  // What each group has of a run that began before it.
 
@@ -167,7 +167,7 @@ __device__ void sum_tile(const L& lane, const Entry* entries, const uint32_t* so
     for (int b = 0; b < Batch; ++b) {
       const int i = lesser(first + b, end - 1);
       const Entry entry = entries[i];
-      terms[b].load(lane, source_rows ? source_rows[i] : entry.position, entry.position);
+      terms[b].load(lane, picks ? picks[i].source_row : entry.position, entry.position);
       if (first + b < end && entries[i + 1].row != entry.row) {
         ends |= 1U << b;
         prepared[b] = sink.prepare(entry.row);
@@ -175,7 +175,7 @@ __device__ void sum_tile(const L& lane, const Entry* entries, const uint32_t* so
     }
     FASTPW_UNROLL
     for (int b = 0; b < Batch; ++b) {
-      if (first + b < end) terms[b].add_to(sums, alpha);
+      if (first + b < end) terms[b].add_to(sums, picks ? picks[first + b].factor : alpha);
       if ((ends >> b & 1) == 0) continue;
       if (inherited) {
         heads[threadIdx.x] = sums;

@@ -1,0 +1,56 @@
+// Follows the sorted entries' positions once, so that each slab of the sum can stream the results.
+#include "kernels/scatter/arithmetic.cuh"
+#include "kernels/scatter/ops.h"
+
+namespace fastpw::scatter {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <typename T>
+struct PickArgs {
+  const Entry* sorted;
+  Pick<Wide<T>>* picks;
+  Index witness;
+  Index gather;
+  const T* weight;
+  int64_t weight_stride;
+  uint32_t entries;
+};
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads) pick_kernel(const __grid_constant__ PickArgs<T> args) {
+  const uint32_t i = blockIdx.x * kThreads + threadIdx.x;
+  if (i >= args.entries) return;
+  const Entry entry = args.sorted[i];
+  const Array<uint32_t, 1> position{lesser(entry.position, args.entries - 1)};
+  const T weight = args.weight ? args.weight[position[0] * args.weight_stride] : convert<T>(1);
+  Array<int64_t, 1> source_row{entry.position};
+  if (args.gather.data) source_row = args.gather.load(position, args.gather.stride);
+  // The host cannot see every change to an index: graph replays and inference tensors hide them.
+  if (args.witness.data &&
+      (entry.position >= args.entries || args.witness[position[0]] != entry.row)) {
+    fail("fastpw: the index has changed since its IndexPlan was made");
+  }
+  if (args.gather.data) source_row = args.gather.checked(source_row);
+  if (args.picks) args.picks[i] = {static_cast<uint32_t>(source_row[0]), widen(weight)};
+}
+
+}  // namespace
+
+void list_picks(const Problem& problem, const Entry* sorted, void* picks, const Device& device) {
+  visit_summand(problem.dtype, [&]<typename T>(Type<T>) {
+    const PickArgs<T> args{
+        .sorted = sorted,
+        .picks = static_cast<Pick<Wide<T>>*>(picks),
+        .witness = problem.sorted ? problem.index : Index{},
+        .gather = problem.gather,
+        .weight = problem.has_weight_per_entry() ? static_cast<const T*>(problem.weight) : nullptr,
+        .weight_stride = problem.row_stride[kWeight],
+        .entries = static_cast<uint32_t>(problem.entries),
+    };
+    pick_kernel<<<ceil_div(args.entries, kThreads), kThreads, 0, device.stream>>>(args);
+  });
+}
+
+}  // namespace fastpw::scatter
