@@ -169,10 +169,13 @@ def publish(results: Results, folder: Path) -> None:
     if results.tables:
         try:
             from bench.chart import draw
+            from bench.headline import draw_headline
         except ModuleNotFoundError as error:
             progress(f"no chart without {error.name}")
         else:
             draw(results, folder / "results.png")
+            if results.models:
+                draw_headline(results, folder / "headline.png")
     progress(f"results are in {folder}")
 
 

@@ -60,9 +60,8 @@ def draw(results: Results, path: Path) -> None:
         _draw_table(axes, rows, names)
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     if names:
-        panels[0].legend(
-            loc="lower right", bbox_to_anchor=(1, 1), ncols=len(names), frameon=False, fontsize=8
-        )
+        handles, _ = panels[0].get_legend_handles_labels()
+        figure.legend(handles=handles, loc="outside lower center", ncols=len(names), fontsize=8)
     heading = f"Time over the memory floor (lower is better)\n{describe(results.environment)}"
     figure.suptitle(heading, fontsize=9)
     figure.savefig(path, dpi=110)

@@ -1,14 +1,12 @@
 """The ops and the patch under DDP and FSDP, and on DTensors, equal a single process."""
 
 import os
-import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import distributed_worker
-import pytest
 import torch
 
 import fastpw

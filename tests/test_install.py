@@ -46,7 +46,7 @@ def test_building_with_another_cuda():
 )
 def test_importing_after_torch_changed(built_torch, built_cuda):
     with pytest.raises(
-        ImportError, match="was built for torch .* pip install --no-build-isolation"
+        ImportError, match=r"was built for torch .* pip install --no-build-isolation"
     ):
         check_build(built_torch, built_cuda)
 

@@ -61,6 +61,14 @@ CASES = {
     "cross:": (fastpw.cross, lambda: (positive(5000, 3), positive(5000, 3))),
     "cross_backward:": (backward_of(fastpw.cross), lambda: (positive(999, 3), positive(999, 3))),
     "index_add: scatter.atomic": (add_rows, lambda: scatter(200_000, 50_000, 3, f32)),
+    "index_add: scatter.private": (
+        lambda target, index, source: fastpw.index_add(target, 1, index, source),
+        lambda: (
+            whole((300, 50), bf16),
+            make_index("random", 200, 50),
+            whole((300, 200), bf16, -1, 1),
+        ),
+    ),
     "index_add: scatter.local": (add_rows, lambda: scatter(2000, 500, 16, bf16)),
     "index_add: scatter.sorted": (add_rows, lambda: scatter(300_000, 50_000, 128, bf16)),
     "index_add: scatter.sorted (deterministic)": (

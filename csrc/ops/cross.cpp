@@ -57,7 +57,7 @@ void run_on_vectors(const char* op, at::IntArrayRef sizes, int64_t dim,
     if (!output->defined()) *output = empty(sizes, first.scalar_type());
     add(output, output->mutable_data_ptr());
   }
-  // NOLINTNEXTLINE(*-const-cast): one pointer type serves both sides, and inputs are only read.
+  // One pointer type serves both sides, and inputs are only read.
   for (const Tensor* input : inputs) add(input, const_cast<void*>(input->const_data_ptr()));
 
   for (int64_t d = rank - 1; d >= 0; --d) {

@@ -102,7 +102,7 @@ void run_elementwise(const char* op, at::ScalarType type, std::initializer_list<
     pointwise::Operand& operand = problem.operands.at(k);
     operand.dtype = tensor ? dtype_of(tensor->scalar_type()) : problem.dtype;
     if (!tensor) continue;
-    // NOLINTNEXTLINE(*-const-cast): one pointer type serves both sides, and inputs are only read.
+    // One pointer type serves both sides, and inputs are only read.
     operand.data = k < problem.outputs ? tensor->mutable_data_ptr()
                                        : const_cast<void*>(tensor->const_data_ptr());
   }

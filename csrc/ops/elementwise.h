@@ -13,14 +13,14 @@ namespace fastpw::ops {
 // A tensor, or a number. A CPU tensor of no dimensions counts as a number, as in ATen.
 class Input {
  public:
-  Input(const Tensor& tensor) {  // NOLINT(*-explicit-*)
+  Input(const Tensor& tensor) {
     if (tensor.is_cpu() && tensor.dim() == 0) {
       number_ = tensor.item();
     } else {
       tensor_ = &tensor;
     }
   }
-  Input(const Scalar& number) : number_(number) {}  // NOLINT(*-explicit-*)
+  Input(const Scalar& number) : number_(number) {}
 
   [[nodiscard]] const Tensor* tensor() const { return tensor_; }
   [[nodiscard]] const Scalar& number() const { return number_; }

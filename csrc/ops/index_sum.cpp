@@ -1,6 +1,5 @@
 #include <ATen/OpMathType.h>
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/stack.h>
 
 #include "ops/contract.h"
 #include "ops/errors.h"
@@ -148,16 +147,14 @@ Tensor on_autograd(const Tensor& source, const RowIndex& index, const SymInt& si
 // Gives a kernel the schema's signature.
 template <auto* kKernel>
 Tensor unpacked(const Tensor& source, int64_t dim, const Tensor& index, SymInt size,
-                const OptionalTensor& gather,  // NOLINT(*-value-param)
-                const OptionalTensor& weight, bool mean, const OptionalTensor& plan,
-                const OptionalTensor& gather_plan, bool wraps) {
+                const OptionalTensor& gather, const OptionalTensor& weight, bool mean,
+                const OptionalTensor& plan, const OptionalTensor& gather_plan, bool wraps) {
   return kKernel(source, {dim, index, wraps, plan}, size, {gather, weight, mean, gather_plan});
 }
 
 Tensor public_op(const Tensor& source, int64_t dim, const Tensor& index, SymInt size,
-                 const OptionalTensor& gather,  // NOLINT(*-value-param)
-                 const OptionalTensor& weight, bool mean, const OptionalTensor& plan,
-                 const OptionalTensor& gather_plan) {
+                 const OptionalTensor& gather, const OptionalTensor& weight, bool mean,
+                 const OptionalTensor& plan, const OptionalTensor& gather_plan) {
   return with_context(
       "index_sum",
       [&] {
@@ -172,35 +169,12 @@ Tensor public_op(const Tensor& source, int64_t dim, const Tensor& index, SymInt 
       source, dim, index, size, gather, weight);
 }
 
-Tensor plan_on_meta(const Tensor& index, SymInt size, bool /*wraps*/) {  // NOLINT(*-value-param)
-  check_index(index, index, "fastpw.IndexPlan: index");
-  TORCH_SYM_CHECK(size.sym_ge(0), "fastpw.IndexPlan: size must not be negative, but is ", size);
-  return index.new_empty_symint({index.sym_numel(), 2}, at::kInt);
-}
-
-Tensor plan_on_cuda(const Tensor& index, int64_t size, bool wraps) {
-  plan_on_meta(index, size, wraps);
-  return with_context("IndexPlan", [&] { return sort_index(index, size, wraps); }, index, size);
-}
-
-Tensor plan_on_cpu(const Tensor& index, int64_t size, bool wraps) {
-  plan_on_meta(index, size, wraps);
-  const auto [rows, positions] =
-      unwrapped(index, wraps, size).reshape({-1}).sort(std::optional(true), 0);
-  TORCH_CHECK_INDEX(((rows >= 0) & (rows < size)).all().item<bool>(),
-                    "fastpw.IndexPlan: index is out of range for size ", size);
-  return at::stack({rows.to(at::kInt), positions.to(at::kInt)}, 1);
-}
-
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {
   register_composite<&public_op>(m, "index_sum");
   register_kernel<&unpacked<&on_autograd>>(m, "_index_sum", DispatchKey::Autograd);
   register_kernel<&unpacked<&on_cuda>>(m, "_index_sum", DispatchKey::CUDA);
   register_kernel<&unpacked<&with_aten>>(m, "_index_sum", DispatchKey::CPU);
   register_kernel<&unpacked<&on_meta>>(m, "_index_sum", DispatchKey::Meta);
-  register_kernel<&plan_on_cuda>(m, "_sort_index", DispatchKey::CUDA);
-  register_kernel<&plan_on_cpu>(m, "_sort_index", DispatchKey::CPU);
-  register_kernel<&plan_on_meta>(m, "_sort_index", DispatchKey::Meta);
 }
 
 }  // namespace

@@ -15,7 +15,6 @@ namespace {
 
 using scatter::kOut;
 using scatter::kSource;
-using scatter::kWeight;
 using scatter::Problem;
 
 // `indexed` says which of the two tensors the index points into.
@@ -47,6 +46,13 @@ Problem describe(const Tensor& out, const Tensor& source, const Tensor& weight,
   }
   problem.columns.sort_by([](const Dim<3>& dim) { return dim.stride[kOut]; });
   problem.columns.coalesce();
+  if (out.element_size() < 4) {
+    const int64_t end =
+        out.storage_offset() + problem.columns.span(kOut) +
+        ((length_along(out, index.dim).expect_int() - 1) * problem.row_stride[kOut]);
+    problem.ends_mid_word =
+        std::cmp_greater(round_up(end * out.element_size(), 4), out.storage().nbytes());
+  }
   // A lone row has no stride, but the plans read from it that its columns belong together.
   if (problem.row_stride[kOut] == 0)
     problem.row_stride[kOut] = round_up(problem.columns.span(kOut), kVectorBytes);
@@ -70,6 +76,8 @@ void run(const char* op, const Problem& whole, c10::function_ref<void()> prepare
   scatter::for_each_part(whole, [&](const Problem& part) {
     if (*kernel == scatter::Kernel::kAtomic) {
       scatter::scatter_atomic(part, memory.get(), device);
+    } else if (*kernel == scatter::Kernel::kPrivate) {
+      scatter::scatter_private(part, device);
     } else if (*kernel == scatter::Kernel::kLocal) {
       scatter::scatter_local(part, device);
     } else {

@@ -33,7 +33,7 @@ class Backward : public Node {
   }
 
  private:
-  Tensors apply(Tensors&& gradients) override {  // NOLINT(*-rvalue-reference-param-not-moved)
+  Tensors apply(Tensors&& gradients) override {
     const std::scoped_lock lock(mutex_);
     Tensors result;
     if (gradients[0].defined()) {
@@ -69,6 +69,8 @@ Pointer make_node(Args&&... args) {
 
 Tape::Tape(const char* name, const Tensors& inputs, const Tensors& saved, Formula formula)
     : node_(make_node<decltype(node_)>(name, inputs, saved, std::move(formula))) {}
+
+Tape::~Tape() = default;
 
 Tensor Tape::attach(Tensor result) const {
   torch::autograd::set_history(result, node_);

@@ -50,6 +50,9 @@ class Tape {
  public:
   // Undefined tensors may stand among both `inputs` and `saved`.
   Tape(const char* name, const Tensors& inputs, const Tensors& saved, Formula formula);
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+  ~Tape();
 
   Tensor attach(Tensor result) const;
   void attach_in_place(const Tensor& self) const;

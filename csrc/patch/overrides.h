@@ -24,8 +24,8 @@ inline constexpr int kVerdicts = 6;
 
 // A result, or the reason for declining.
 struct Outcome {
-  Outcome(Tensor tensor) : result(std::move(tensor)) {}  // NOLINT(*-explicit-*)
-  Outcome(Verdict why) : verdict(why) {}                 // NOLINT(*-explicit-*)
+  Outcome(Tensor tensor) : result(std::move(tensor)) {}
+  Outcome(Verdict why) : verdict(why) {}
 
   Tensor result;
   Verdict verdict = Verdict::kTaken;
@@ -90,7 +90,6 @@ template <typename AtenOp, auto* kTake, c10::DispatchKey kKey, typename Result, 
 class Spelling<AtenOp, kTake, kKey, Result(Args...)> {
  public:
   static void add(const char* group) {
-    // NOLINTNEXTLINE(*-owning-memory): never freed.
     override_ = new Override(group, AtenOp::name, AtenOp::overload_name, kKey,
                              [] { return torch::CppFunction(TORCH_FN(call)); });
   }

@@ -105,9 +105,10 @@ TYPED_TEST(RealArithmetic, PowersAreWithinCudasBound) {
 TYPED_TEST(RealArithmetic, PowersThatAreRepresentableAreExact) {
   using T = TypeParam;
   for (int base = 2; base < 5000; ++base) {
-    T power = base;
-    for (int n = 1; power < 1 / std::numeric_limits<T>::epsilon(); ++n, power *= base) {
-      ASSERT_EQ(call(Power<T>{}, base, n), power) << base << " ** " << n;
+    int64_t power = base;
+    for (int n = 1; power < int64_t{1} << std::min(std::numeric_limits<T>::digits, 50);
+         ++n, power *= base) {
+      ASSERT_EQ(call(Power<T>{}, base, n), static_cast<T>(power)) << base << " ** " << n;
     }
     ASSERT_EQ(call(Power<T>{}, base, 0), 1);
   }

@@ -31,6 +31,21 @@ TEST(ScatterChoice, FollowsWidthSizeAndDtype) {
   EXPECT_EQ(kernel_for(DType::kF16, 16 << 20, 1, 1 << 20), Kernel::kAtomic);
 }
 
+TEST(ScatterChoice, ManyNarrowBatchesGetABlockEach) {
+  Problem problem = rows_problem(DType::kF32, 14000, 3, 7000);
+  problem.columns.append({256, {21000, 42000, 0}});
+  EXPECT_EQ(choose(problem, kH100).kernel, Kernel::kPrivate);
+  EXPECT_EQ(plan_private(problem, kH100)->width, 3);
+}
+
+TEST(ScatterChoice, NoAtomicReachesPastTheStorage) {
+  for (const DType dtype : {DType::kI8, DType::kF16}) {
+    Problem problem = rows_problem(dtype, 5000, 33, 301);
+    problem.ends_mid_word = true;
+    EXPECT_EQ(choose(problem, kH100).kernel, Kernel::kSorted);
+  }
+}
+
 TEST(ScatterChoice, DeterministicFloatsAreAlwaysSorted) {
   Problem problem = rows_problem(DType::kF32, 10, 1, 5);
   problem.deterministic = true;

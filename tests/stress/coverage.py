@@ -4,7 +4,7 @@ from collections import Counter
 
 KERNELS = [
     *(f"pointwise.{name}" for name in ("flat", "aligned", "strided", "tiled", "converting")),
-    *(f"scatter.{name}" for name in ("atomic", "local", "sorted", "sort")),
+    *(f"scatter.{name}" for name in ("atomic", "private", "local", "sorted", "sort")),
     "gather.rows",
     *(f"matvec.{name}" for name in ("staged", "rows", "columns", "outer", "cublas")),
 ]

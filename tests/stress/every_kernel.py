@@ -52,6 +52,7 @@ def pointwise_calls():
             yield op, x, data(dtype, columns, rows, offset=1).T
             yield op, data(dtype, rows, 3 * columns)[:, 2::3], odd
             yield op, odd, data(f64, rows, 1)
+            yield op, x, data(f32, rows, columns)
             if dtype.is_floating_point:
                 yield backward(op), x, odd
         yield torch.ops.fastpw.pow_, odd, 2
@@ -86,6 +87,7 @@ def scatter_calls():
         (f64, 3000, 40, 5, 0, "sorted"),
         (bf16, 5000, 300, 64, 0, "hot"),  # several ranges of the local kernel
         (f16, 5000, 70_000, 2, 0, "random"),  # mostly empty rows, and a sort of several passes
+        (f16, 5000, 301, 33, 0, "hot"),  # half atomics would reach past the end
         (f32, 1500, 100, 260, 0, "hot"),  # several slabs
         (bf16, 600, 50, 131, 1, "random"),
         (f16, 70_000, 1000, 3, 1, "hot"),  # half atomics into float32 scratch
@@ -112,8 +114,13 @@ def scatter_calls():
             return fastpw.index_sum(x, 0, index, rows, gather=gather, weight=weight)
 
         yield backward(messages), target, data(dtype, entries, 1, offset=offset)
+    for dtype, batch, width in [(f16, 301, 1), (f32, 200, 3)]:  # blocks that own their columns
+        target, source = data(dtype, batch, 45, width), data(dtype, batch, 700, width)
+        yield fastpw.index_add_, target, 1, index_of(700, 45, "hot"), source
+    # A gather in sorted order.
+    yield select, data(f32, 4000, 4096), 0, index_of(12_000, 4000, "random")
     # More entries than the sort's blocks hold at once.
-    yield (lambda index: fastpw.IndexPlan(index, 200)._entries), index_of(2_200_000, 200, "random")
+    yield (lambda index: fastpw.IndexPlan(index, 200)._entries), index_of(2_500_000, 200, "random")
 
 
 def matvec_calls():

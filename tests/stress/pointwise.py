@@ -96,6 +96,9 @@ def binary(case, op):
         for i, x in enumerate(values)
     ]
 
+    if case.patched and number_side == 0 and torch.is_tensor(operands[0]):
+        wanted = []  # stock's own gradient mixes the devices, and raises
+
     reference = getattr(torch, op)
     stock = reference(*operands)
     dtype = stock.dtype

@@ -12,7 +12,7 @@ from .sums import check_sums
 
 ops = torch.ops.fastpw
 
-# Past the sizes at which a wide source is sorted, and a gather goes slab by slab.
+# Past the sizes at which a wide source is sorted, and a gather goes in sorted order.
 LARGE = 14_000_000
 
 
@@ -27,6 +27,8 @@ class Rows:
             widest = 1024 if case.small else 4096
             self.columns = case.shape(case.pick(0, 1, 1, 1, 1, 2, 3), widest, fill=False)
         self.dim = case.pick(0, case.random.randint(0, len(self.columns)))
+        if case.budget != LARGE and not case.small and case.chance(0.15):  # many narrow batches
+            self.columns, self.dim = [case.spread(100, 2000), case.pick(1, 2, 3, 4)], 1
         self.signed_dim = case.pick(self.dim, self.dim - len(self.columns) - 1)
         self.most = min(case.budget // math.prod(max(n, 1) for n in self.columns), MEDIUM)
         self.entries = self.most if not case.small else case.spread(1, self.most)

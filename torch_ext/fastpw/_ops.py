@@ -82,7 +82,7 @@ def index_sum(
     """`zeros.index_add_(dim, index, source.index_select(dim, gather) * weight)` in one pass.
 
     The result has `size` entries at `dim`, and rows that no entry names are 0. `weight` broadcasts
-    against the gathered rows: for `[nodes, features]`, one weight an entry has shape `[entries, 1]`.
+    against the gathered rows: for `[nodes, features]`, a weight per entry is `[entries, 1]`.
     `mean` divides each row by its number of entries. Half is summed in float32. Under
     `torch.use_deterministic_algorithms(True)`, the result has the same bits on every run.
     """

@@ -28,9 +28,10 @@ struct Dim {
 template <int N>
 class Layout {
  public:
-  Layout() {}  // NOLINT: clearing the unused dimensions would cost every small call.
+  Layout() {}  // Not defaulted: clearing the unused dimensions would cost every small call.
   Layout(const Layout& other) : rank_(other.rank_) { std::ranges::copy(other.dims(), dims_); }
   Layout& operator=(const Layout& other) {
+    if (this == &other) return *this;
     rank_ = other.rank_;
     std::ranges::copy(other.dims(), dims_);
     return *this;

@@ -181,7 +181,7 @@ Plan choose(const Problem& problem, const Device& device) {
   }
   if (auto gemm = plan_gemm(problem)) return *gemm;
 
-  const Direct direct = plan_direct(problem, device);
+  Direct direct = plan_direct(problem, device);
   if (problem.summed.count() == 1 && !problem.bias && is_by_column(direct.step)) return Outer{};
   const bool short_rows = problem.summed.count() * size_of(problem.dtype) <= kStagedMaxRowBytes;
   if (short_rows && !fills_sectors(problem, direct)) {

@@ -124,7 +124,7 @@ Lanes choose_lanes(const Direct& plan, const StepShape& shape, bool sum_fastest,
   const int64_t fewest_slots =
       sum_fastest ? 1 : kMinColumnBytes / (int64_t{shape.rows} * element_bytes);
   const int64_t most =
-      kThreads / std::clamp<int64_t>(std::min(fewest_slots, slots), 1, kWarpSize * 2);
+      kThreads / std::clamp<int64_t>(std::min(fewest_slots, slots), 1, int64_t{kWarpSize} * 2);
   while (sum < most && sum * slots < threads && sum * shape.unroll < steps) {
     sum = std::min(2 * sum, most);
   }

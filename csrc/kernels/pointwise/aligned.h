@@ -1,5 +1,5 @@
-// One thread of the kernel for operands of one dtype whose every run is an aligned vector or one
-// repeated value: contiguous tensors, slices of rows, and most broadcasts.
+// One thread of the kernel for operands whose every run is an aligned vector or one repeated
+// value: contiguous tensors, slices of rows, and most broadcasts.
 #pragma once
 
 #include "kernels/common/indexer.h"
@@ -16,6 +16,7 @@ class Aligned {
   using Place = Array<uint32_t, F::kOperands>;
   static constexpr int kRun = run_length(Kernel::kAligned, sizeof(T), 1);
   static constexpr int kRuns = runs_per_thread(F::kInputs, 1);
+  static constexpr bool kWidens = sizeof(T) == 8 || std::is_same_v<T, float>;  // is_half_as_wide()
   static constexpr int kElementWords = ceil_div<int>(sizeof(T), 4);
 
  public:
@@ -23,6 +24,8 @@ class Aligned {
       : functor_(functor), indexer_(plan.layout), count_(plan.layout.count()) {
     for (int k = 0; k < F::kOperands; ++k) {
       data_[k] = static_cast<T*>(problem.operands[k].data);
+      dtype_[k] = problem.operands[k].dtype;
+      narrow_[k] = data_[k] && dtype_[k] != problem.dtype;
       constant_[k] = problem.operands[k].constant;
       repeats_[k] = !data_[k] || plan.layout[0].stride[k] == 0;
     }
@@ -56,6 +59,15 @@ class Aligned {
     FASTPW_UNROLL
     for (int i = 0; i < F::kInputs; ++i) {
       const int k = F::kOutputs + i;
+      if constexpr (kWidens) {
+        if (narrow_[k]) {
+          const auto* from = reinterpret_cast<const Bits<sizeof(T) / 2>*>(data_[k]) + place[k];
+          const uint64_t bits = *reinterpret_cast<const Bits<Run * sizeof(T) / 2>*>(from);
+          inputs[i][0] = bits;
+          inputs[i][1] = bits >> 32;
+          continue;
+        }
+      }
       if (Run > 1 && !repeats_[k]) {
         inputs[i] = *reinterpret_cast<const Words*>(data_[k] + place[k]);
         continue;
@@ -81,10 +93,20 @@ class Aligned {
     Array<Array<Wide<T>, Run>, F::kInputs> values;
     FASTPW_UNROLL
     for (int i = 0; i < F::kInputs; ++i) {
-      const auto run =
-          bit_cast<Pack<T, kRun>>(repeats_[F::kOutputs + i] ? repeated(inputs[i]) : inputs[i]);
-      FASTPW_UNROLL
-      for (int j = 0; j < Run; ++j) values[i][j] = widen(run[j]);
+      const int k = F::kOutputs + i;
+      const auto read = [&]<typename S>(Type<S>, const Words& words) {
+        FASTPW_UNROLL
+        for (int j = 0; j < Run; ++j)
+          values[i][j] = widen(bit_cast<Pack<S, kVectorBytes / sizeof(S)>>(words)[j]);
+      };
+      if (!kWidens || !narrow_[k]) {
+        read(Type<T>{}, repeats_[k] ? repeated(inputs[i]) : inputs[i]);
+      } else if constexpr (sizeof(T) == 8) {
+        read(Type<std::conditional_t<kIsFloating<T>, float, int32_t>>{}, inputs[i]);
+      } else if constexpr (kWidens) {
+        dtype_[k] == DType::kF16 ? read(Type<Half>{}, inputs[i])
+                                 : read(Type<BFloat16>{}, inputs[i]);
+      }
     }
     const auto results = apply(functor_, values);
     FASTPW_UNROLL
@@ -99,6 +121,8 @@ class Aligned {
   T* data_[F::kOperands];
   Constant constant_[F::kOperands];
   bool repeats_[F::kOperands];
+  bool narrow_[F::kOperands];
+  DType dtype_[F::kOperands];
 };
 
 }  // namespace fastpw::pointwise

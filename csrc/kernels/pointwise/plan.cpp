@@ -29,9 +29,14 @@ bool suits_aligned(const Problem& problem) {
   if (problem.components > 1 || (layout.rank() > 1 && layout[0].size % run != 0)) return false;
   for (int k = 0; k < problem.outputs + problem.inputs; ++k) {
     const void* data = problem.operands[k].data;
+    const DType dtype = problem.operands[k].dtype;
     const int64_t step = layout[0].stride[k];
+    if (data && dtype != problem.dtype &&
+        (k < problem.outputs || step != 1 || !is_half_as_wide(dtype, problem.dtype)))
+      return false;
     if (!data || (step == 0 && (k >= problem.outputs || layout.rank() == 0))) continue;
-    if (step != 1 || !is_aligned(data, kVectorBytes) || !layout.strides_divide(k, run, 1))
+    if (step != 1 || !is_aligned(data, int64_t{run} * size_of(dtype)) ||
+        !layout.strides_divide(k, run, 1))
       return false;
   }
   return true;
@@ -74,7 +79,8 @@ bool suits_runs(const Problem& problem, const Plan& plan, int run) {
     if (step != 1 && !is_packed(problem, k)) return false;
     const bool rows_align = layout[0].size % run == 0 && layout.strides_divide(k, run, 1);
     if (!rows_align && (plan.linear >> k & 1U) == 0) return false;
-    if (problem.components > 1 && !is_aligned(operand.data, run * size_of(operand.dtype))) {
+    if (problem.components > 1 &&
+        !is_aligned(operand.data, int64_t{run} * size_of(operand.dtype))) {
       return false;
     }
   }
@@ -101,22 +107,18 @@ void plan_tiles(const Problem& problem, int transposed, int run, int runs_per_bl
 }  // namespace
 
 const char* Plan::name() const {
+  if (converts) return "pointwise.converting";
   if (kernel == Kernel::kAligned) return layout.rank() > 1 ? "pointwise.aligned" : "pointwise.flat";
-  if (kernel == Kernel::kConverting) return "pointwise.converting";
   return walk == Walk::kTiles ? "pointwise.tiled" : "pointwise.strided";
 }
 
 Plan choose(const Problem& problem) {
   Plan plan;
   plan.layout = problem.layout;
-  const bool converts = std::ranges::any_of(problem.operands, [&](const Operand& operand) {
+  plan.converts = std::ranges::any_of(problem.operands, [&](const Operand& operand) {
     return operand.data && operand.dtype != problem.dtype;
   });
-  if (converts) {
-    plan.kernel = Kernel::kConverting;
-  } else if (!suits_aligned(problem)) {
-    plan.kernel = Kernel::kStrided;
-  }
+  if (!suits_aligned(problem)) plan.kernel = plan.converts ? Kernel::kConverting : Kernel::kStrided;
 
   const int run = run_length(plan.kernel, size_of(problem.dtype), problem.components);
   const int runs_per_block = kThreads * runs_per_thread(problem.inputs, problem.components);

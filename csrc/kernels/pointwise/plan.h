@@ -50,6 +50,14 @@ constexpr int run_length(Kernel kernel, int element_bytes, int components) {
   return components > 1 ? lesser(items, 4) : items;
 }
 
+// Whether the aligned kernel widens `input` itself: the mixes that autocast and indices bring
+// about.
+constexpr bool is_half_as_wide(DType input, DType dtype) {
+  return (dtype == DType::kF32 && is_half(input)) ||
+         (dtype == DType::kF64 && input == DType::kF32) ||
+         (dtype == DType::kI64 && input == DType::kI32);
+}
+
 // Two runs of one input keep 32 KiB or more in flight on a multiprocessor.
 constexpr int runs_per_thread(int inputs, int components) {
   return inputs * components > 2 ? 1 : 2;
@@ -58,6 +66,7 @@ constexpr int runs_per_thread(int inputs, int components) {
 struct Plan {
   Kernel kernel = Kernel::kAligned;
   Walk walk = Walk::kRuns;
+  bool converts = false;
   Layout<kMaxOperands> layout;
   uint32_t blocks = 0;
   uint32_t lead = 0;    // kRuns: the first run is this much shorter, which aligns the others.

@@ -47,16 +47,47 @@ FASTPW_HD bool has_wrong_sign(Number rest, Number divisor) {
   return (rest != 0) & ((rest < 0) != (divisor < 0));
 }
 
+template <typename Int>
+FASTPW_HD auto magnitude(Int x) {
+  using Unsigned = std::make_unsigned_t<Int>;
+  return x < 0 ? Unsigned{0} - static_cast<Unsigned>(x) : static_cast<Unsigned>(x);
+}
+
+// The remainder of two integers, from that of their magnitudes, which may be one divisor too large.
+template <typename Int, typename Unsigned>
+FASTPW_HD Int signed_remainder(Int a, Int b, Unsigned size) {
+  size = lesser<Unsigned>(size, size - magnitude(b));
+  const auto rest = static_cast<Int>(a < 0 ? Unsigned{0} - size : size);
+  return has_wrong_sign(rest, b) ? rest + b : rest;
+}
+
+// Where float64 is fast, two estimates of the quotient take a third of a 64-bit division's time.
+// Both err low, the second by at most one.
+FASTPW_HD uint64_t loose_modulo(uint64_t x, uint64_t divisor) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+  const double reciprocal =
+      approximate::normal_reciprocal(static_cast<double>(divisor)) * (1 - 0x1p-48);
+  x -= static_cast<uint64_t>(static_cast<double>(x) * reciprocal) * divisor;
+  return x - (static_cast<uint64_t>(static_cast<double>(x) * reciprocal) * divisor);
+#else
+  return x % divisor;
+#endif
+}
+
+FASTPW_HD uint32_t loose_modulo(uint32_t x, uint32_t divisor) {
+  return x % divisor;
+}
+
 template <typename T>
 struct Remainder : Functor<T, 2> {
   FASTPW_HD Wide<T> operator()(Wide<T> a, Wide<T> b, [[maybe_unused]] auto& pass) const {
-    Wide<T> rest = 0;
     if constexpr (kIsFloating<T>) {
-      rest = exact_fmod<T>(a, b, pass);
-    } else if (b != 0 && b != -1) {
-      rest = a % b;
+      const Wide<T> rest = exact_fmod<T>(a, b, pass);
+      return has_wrong_sign(rest, b) ? rest + b : rest;
+    } else {
+      if (b == 0) b = 1;
+      return signed_remainder(a, b, loose_modulo(magnitude(a), magnitude(b)));
     }
-    return has_wrong_sign(rest, b) ? rest + b : rest;
   }
 };
 
@@ -82,18 +113,11 @@ struct FixedRemainder : Functor<T, 1> {
         reciprocal_(std::numeric_limits<Unsigned>::max() / size_) {}
 
   FASTPW_HD Int operator()(Int a) const {
-    Unsigned size = magnitude(a);
-    size -= multiply_high(size, reciprocal_) * size_;
-    size = lesser<Unsigned>(size, size - size_);
-    const Int rest = a < 0 ? -static_cast<Int>(size) : static_cast<Int>(size);
-    return has_wrong_sign(rest, divisor_) ? rest + divisor_ : rest;
+    const Unsigned size = magnitude(a);
+    return signed_remainder(a, divisor_, size - (multiply_high(size, reciprocal_) * size_));
   }
 
  private:
-  static FASTPW_HD Unsigned magnitude(Int x) {
-    return x < 0 ? Unsigned{0} - static_cast<Unsigned>(x) : static_cast<Unsigned>(x);
-  }
-
   Int divisor_;
   Unsigned size_;
   Unsigned reciprocal_;

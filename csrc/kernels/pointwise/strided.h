@@ -138,7 +138,7 @@ class Strided {
     run.column = width.modulo(run.first);
     const bool within_row = run.column + kRun <= width.value();
     run.spans_rows = !within_row && run.length == kRun && row_reciprocal_ != 0 &&
-                     plane_.modulo(run.first) + kRun <= plane_.value();
+                     (indexer_.last == 1 || plane_.modulo(run.first) + kRun <= plane_.value());
     run.regular = run.length < kRun ? 0 : (within_row ? ~0U : linear_);
     return run;
   }

@@ -5,15 +5,13 @@
 // claim its slots first, which the hot ones tend to do. A small output fits the table whole.
 #include "kernels/common/indexer.h"
 #include "kernels/scatter/arithmetic.cuh"
+#include "kernels/scatter/duplicates.cuh"
 #include "kernels/scatter/ops.h"
 
 namespace fastpw::scatter {
 namespace {
 
 constexpr uint32_t kFreeSlot = 0xFFFFFFFF;
-constexpr uint32_t kAllLanes = 0xFFFFFFFF;
-// Looking for duplicates is slow when there are none, so wait until this many neighbours agree.
-constexpr int kMergeMinPairs = 3;
 
 // Half values are summed in float32 scratch.
 template <typename T>
@@ -38,27 +36,8 @@ struct AtomicArgs {
   uint32_t slots;
   uint32_t copies;
   uint32_t row_items;
-  uint32_t merge_votes;  // 0: never merge.
+  bool merges;
 };
-
-// Leaves the total of each key with the first lane that has it, and says which lanes those are.
-template <typename Sum, int Width>
-__device__ bool merge_duplicates(uint32_t key, Array<Sum, Width>& sums) {
-  const uint32_t lane = threadIdx.x % kWarpSize;
-  const uint32_t peers = __match_any_sync(kAllLanes, key);
-  // Pointer jumping along each list of peers. The last one points at -1.
-  int next = __ffs(peers & (0xFFFFFFFE << lane)) - 1;
-  while (__any_sync(kAllLanes, next >= 0)) {
-    FASTPW_UNROLL
-    for (int j = 0; j < Width; ++j) {
-      const Sum other = __shfl_sync(kAllLanes, sums[j], next);
-      if (next >= 0) sums[j] += other;
-    }
-    const int after = __shfl_sync(kAllLanes, next, next);
-    if (next >= 0) next = after;
-  }
-  return __ffs(peers) - 1 == lane;
-}
 
 // A key is a pack's offset in the output. Lanes spread over the copies, so that a tiny output does
 // not crowd them onto the same slots.
@@ -168,11 +147,8 @@ __global__ void __launch_bounds__(1024) atomic_kernel(const __grid_constant__ At
       auto sums = packs[i].scaled(alpha);
       if (args.slots != 0) {
         const uint32_t key = live ? offset / Width : kFreeSlot;
-        if (args.merge_votes != 0) {
-          const uint32_t next = __shfl_sync(kAllLanes, key, threadIdx.x + args.row_items);
-          if (__popc(__ballot_sync(kAllLanes, next == key)) >= args.merge_votes)
-            live &= merge_duplicates(key, sums);
-        }
+        if (args.merges && has_many_duplicates(key, args.row_items))
+          live &= merge_duplicates(key, sums);
         live = live && !table.try_add(key, sums);
       }
       if (live) atomic_add(out + offset, rounded<Target<T>>(sums));
@@ -204,9 +180,7 @@ void launch(const Problem& problem, const FlatItems& whole, const Device& device
         .slots = plan.slots,
         .copies = plan.copies,
         .row_items = plan.row_items,
-        .merge_votes = plan.row_items < kWarpSize / 4 && plan.copies < kWarpSize / 4
-                           ? kMergeMinPairs * plan.row_items
-                           : 0,
+        .merges = plan.row_items < kWarpSize / 4 && plan.copies < kWarpSize / 4,
     };
     const auto kernel = args.chunk <= static_cast<uint32_t>(plan.threads)
                             ? atomic_kernel<T, Width, Vector, 1>

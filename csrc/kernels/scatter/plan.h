@@ -10,9 +10,10 @@
 namespace fastpw::scatter {
 
 enum class Kernel : uint8_t {
-  kAtomic,  // Atomics behind a table in shared memory. Half sums go to float32 scratch.
-  kLocal,   // Blocks group parts of a short index, sum in float32 and finish with half atomics.
-  kSorted,  // Sorts the index, then sums runs of equal rows.
+  kAtomic,   // Atomics behind a table in shared memory. Half sums go to float32 scratch.
+  kPrivate,  // Each block sums a few columns of all rows in shared memory.
+  kLocal,    // Blocks group parts of a short index, sum in float32 and finish with half atomics.
+  kSorted,   // Sorts the index, then sums runs of equal rows.
 };
 
 inline constexpr int kSumThreads = 256;
@@ -29,6 +30,9 @@ inline constexpr int kDigitBits = 9;
 // kLocal rounds twice per range, and no element may be rounded more than 32 times.
 inline constexpr int kMaxRanges = 16;
 inline constexpr int kMaxRange = 4096;
+inline constexpr int64_t kMinRange = 2048;
+// Past this, kLocal takes the longest ranges and so the fewest atomics, or gives way to the sort.
+inline constexpr int64_t kLocalSourceBytes = 24 << 20;
 
 // How the threads of a block divide into groups that each sum a slab of columns.
 struct Slabs {
@@ -99,6 +103,14 @@ struct Scratch {
   int64_t elements = 1;
 };
 
+inline constexpr int kPrivateColumns = 4;
+
+struct PrivatePlan {
+  uint32_t width = 1;  // Columns per block.
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
 struct AtomicPlan {
   int threads = 256;
   uint32_t blocks = 0;
@@ -130,6 +142,7 @@ const char* name_of(Kernel kernel);
 SortPlan plan_sort(const Problem& problem, const Device& device);
 SumPlan plan_sum(const Problem& problem, const Device& device);
 LocalPlan plan_local(const Problem& problem, const Device& device);
+std::optional<PrivatePlan> plan_private(const Problem& problem, const Device& device);
 FlatItems flatten_scatter(const Problem& problem);
 FlatItems flatten_gather(const Problem& problem);
 // Not 0 if the gather should sort its index first.

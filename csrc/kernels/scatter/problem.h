@@ -43,6 +43,8 @@ struct Problem {
   DType dtype = DType::kF32;
   Result result = Result::kAdd;
   bool deterministic = false;
+  // An atomic on one or two bytes touches their whole word, which may not lie past the storage.
+  bool ends_mid_word = false;
   void* out = nullptr;
   const void* source = nullptr;
   const void* weight = nullptr;  // Optional, for floating kSum and kMean: scales each entry.
