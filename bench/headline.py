@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench.report import geometric_mean
+from bench.report import describe, geometric_mean
 from bench.results import Results
 
 
@@ -27,6 +27,6 @@ def draw_headline(results: Results, path: Path) -> None:
         axes.tick_params(labelsize=8, length=0)
         axes.spines[:].set_visible(False)
         axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
-    gpu, version = results.environment["GPU"], results.environment["torch"]
-    figure.suptitle(f"Speed over stock eager, on a log scale ({gpu}, torch {version})", fontsize=9)
+    heading = f"Speed over stock eager, on a log scale\n{describe(results.environment)}"
+    figure.suptitle(heading, fontsize=9)
     figure.savefig(path, dpi=110)

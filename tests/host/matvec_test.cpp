@@ -151,6 +151,16 @@ TEST(MatvecPlans, HandGemmsToCublasInEitherLayout) {
             "matvec.cublas");
 }
 
+TEST(MatvecChoice, KeepsThinUnalignedProductsFromCublas) {
+  const auto name_for = [](int64_t rows) {
+    return name_of(choose(
+        problem_of(DType::kBF16, {128, rows, 4, 64}, 1, {1, 128, 0, rows * 128}, {1, 0, 128, 512}),
+        kH100));
+  };
+  EXPECT_STREQ(name_for(1520), "matvec.cublas");
+  EXPECT_STREQ(name_for(1515), "matvec.rows");
+}
+
 TEST(MatvecChoice, FollowsShape) {
   const auto plan_for = [](int64_t batch, int64_t m, int64_t k) {
     return choose(problem_of(DType::kF32, {k, m, batch}, 1, {1, k, m * k}, {1, 0, k}), kH100);

@@ -66,9 +66,9 @@ std::optional<Gemm> plan_gemm(const Problem& problem) {
     return is_aligned(problem.factors.at(matrix.factor).data, kVectorBytes) &&
            matrix.leading * size_of(problem.dtype) % kVectorBytes == 0;
   };
-  if (is_half(problem.dtype) && shorter < kGemmMinUnaligned &&
-      !(is_aligned_matrix(*a) && is_aligned_matrix(*b)))
-    return std::nullopt;
+  const bool aligned = is_aligned_matrix(*a) && is_aligned_matrix(*b) &&
+                       n.stride[kOut] * size_of(problem.dtype) % kVectorBytes == 0;
+  if (is_half(problem.dtype) && shorter < kGemmMinUnaligned && !aligned) return std::nullopt;
   gemm.left = *a;
   gemm.right = *b;
   gemm.m = m.size;
