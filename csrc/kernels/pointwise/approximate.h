@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "kernels/common/host_device.h"
+#include "kernels/common/numeric.h"
 
 namespace fastpw::approximate {
 
@@ -76,7 +76,8 @@ FASTPW_HD double normal_reciprocal(double x) {
 #ifdef __CUDA_ARCH__
   asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(x));
 #else
-  guess = static_cast<float>(1 / x);
+  guess =
+      bit_cast<double>(bit_cast<uint64_t>(1 / x) >> 32 << 32);  // As few bits as the hardware's.
 #endif
   const double error = std::fma(-x, guess, 1.0);
   return std::fma(std::fma(error, error, error), guess, guess);

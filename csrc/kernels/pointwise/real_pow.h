@@ -74,6 +74,24 @@ FASTPW_HD Array<Real, 2> extended_log2(Real x) {
   return {sum, low - (sum - high)};
 }
 
+// 2^g for |g| <= 0.5, from Chebyshev fits.
+FASTPW_HD float small_exp2(float g) {
+  return polynomial(g, 1.52975025e-05, 1.54616770e-04, 1.33335019e-03, 9.61805610e-03,
+                    5.55041088e-02, 0.240226509, 0.693147181, 1.0);
+}
+
+// The first two terms carry their rounding error along, which keeps whole results whole.
+FASTPW_HD double small_exp2(double g) {
+  constexpr double kLn2 = 0.6931471805599453;
+  const double rest =
+      polynomial(g, 2.572952812566595e-11, 4.455859112330208e-10, 7.054897189206508e-09,
+                 1.0178056855501161e-07, 1.3215486808929518e-06, 1.5252733842009231e-05,
+                 0.00015403530393370558, 0.0013333558146406117, 0.00961812910762848,
+                 0.055504108664821625, 0.24022650695910072, 2.3190468138462996e-17);
+  const double first = std::fma(g, kLn2, 1.0);
+  return first + std::fma(g, rest, std::fma(g, kLn2, 1 - first));
+}
+
 // Half the library's instructions, for bases that are not negative and results that are not
 // extreme.
 template <typename Real>
@@ -83,14 +101,7 @@ FASTPW_HD Real extended_pow(Real base, Real exponent, Quick& pass) {
   const auto log = extended_log2(base);
   const Real rounded = std::fma(exponent, log[0], F::kRounder);
   const Real whole = rounded - F::kRounder;
-  const Real g = std::fma(exponent, log[1], std::fma(exponent, log[0], -whole));
-  const Real power =
-      kDouble ? polynomial(g, 4.4549983631048684e-10, 7.072656799362923e-09, 1.0178062256646543e-07,
-                           1.3215442232969344e-06, 1.5252733830147138e-05, 0.00015403530442319546,
-                           0.001333355814641675, 0.009618129107606541, 0.0555041086648216,
-                           0.240226506959101, 0.6931471805599453, 1.0)
-              : polynomial(g, 1.52975025e-05, 1.54616770e-04, 1.33335019e-03, 9.61805610e-03,
-                           5.55041088e-02, 0.240226509, 0.693147181, 1.0);
+  const Real power = small_exp2(std::fma(exponent, log[1], std::fma(exponent, log[0], -whole)));
   using Word = typename F::Word;
   const auto result =
       bit_cast<Real>(bit_cast<Word>(power) + (bit_cast<Word>(rounded) << F::kFractionBits));
