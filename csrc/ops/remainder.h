@@ -1,6 +1,8 @@
 // remainder on CUDA tensors, below autograd. Either side is a Tensor or a Scalar.
 #pragma once
 
+#include <utility>
+
 #include "ops/elementwise.h"
 #include "ops/promotion.h"
 
@@ -12,8 +14,8 @@ struct RemainderKernels {
   }
 
   // An undefined `out` is made.
-  static Tensor run(const Tensor& out, const auto& dividend, const auto& divisor) {
-    return run_as(result_type(dividend, divisor), out, dividend, divisor);
+  static Tensor run(Tensor out, const auto& dividend, const auto& divisor) {
+    return run_as(result_type(dividend, divisor), std::move(out), dividend, divisor);
   }
 
   // Whether this is a number that `type` turns into an integer zero.
