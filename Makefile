@@ -47,7 +47,7 @@ host_flags := -O1 -fno-strict-aliasing -ffp-contract=off -fsanitize=address,unde
 
 build/host/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(host_includes) $(host_flags) -MMD -c $< -o $@
+	$(CXX) $(host_includes) $(host_flags) -MMD -MP -c $< -o $@
 
 build/host/host_tests: $(host_objects)
 	$(CXX) $(host_flags) $^ -lgtest -lgtest_main -pthread -o $@

@@ -51,7 +51,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         action="extend",
         nargs="+",
         choices=list(INTERFACES),
-        help="the columns to time (default: all; sweep and sizes never compile)",
+        help="the columns to time (default: all; sweep and sizes compile only if asked here)",
     )
     add("--no-compile", action="store_true", help="leave compile and backend out")
     add("--worst", type=int, metavar="N", help="print only each table's N worst rows")
@@ -77,6 +77,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if not options.scale > 0:
         parser.error("--scale must be positive")
     options.suite = list(dict.fromkeys(options.suite or ["published", "small"]))
+    options.uncompiled = () if options.interfaces else GENERATED
     options.interfaces = [
         name
         for name in INTERFACES
@@ -107,7 +108,7 @@ def environment(scale: float) -> dict[str, str]:
 
 def run_table(table: Table, options: argparse.Namespace, results: Results) -> None:
     is_sweep = table.suite == "sweep"
-    skipped = COMPILED if table.suite in GENERATED else ()
+    skipped = COMPILED if table.suite in options.uncompiled else ()
     interfaces = [name for name in options.interfaces if name not in skipped]
     rows = results.tables.setdefault(table.title, [])
     done = {row.name for row in rows}
@@ -124,7 +125,7 @@ def run_table(table: Table, options: argparse.Namespace, results: Results) -> No
     if limit is not None:
         shown = report.worst(rows, limit)
     else:
-        shown = report.slower_than_eager(rows) if table.suite == "sizes" else rows
+        shown = report.slower_than_stock(rows) if table.suite == "sizes" else rows
     if shown:
         print(report.compact(table.title, report.table_grid(shown, ("ours",))), flush=True)
 
@@ -196,7 +197,7 @@ def main(argv: list[str]) -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     saved = options.out / "results.json"
     resuming = options.resume and saved.exists()
-    to_compile = [table.suite for table in tables if table.suite not in GENERATED]
+    to_compile = [table.suite for table in tables if table.suite not in options.uncompiled]
     compilers = [name for name in COMPILED if name in options.interfaces]
     if to_compile and compilers and not resuming:
         progress("compiling")

@@ -51,8 +51,9 @@ def _is_slower(row: Row, interface: str = "ours", rival: str = "eager") -> bool:
     return speedup is not None and 1 / speedup > 1 + NOISE
 
 
-def slower_than_eager(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if _is_slower(row) or _is_slower(row, "patched")]
+def slower_than_stock(rows: list[Row]) -> list[Row]:
+    pairs = [("ours", "eager"), ("patched", "eager"), ("backend", "compile")]
+    return [row for row in rows if any(_is_slower(row, *pair) for pair in pairs)]
 
 
 def _label(row: AnyRow) -> str:

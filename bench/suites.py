@@ -28,7 +28,7 @@ SUITES: dict[str, dict[str, list[Case]]] = {
     },
     "sizes": sizes.TABLES,
 }
-GENERATED = ("sweep", "sizes")  # too many rows to compile, or to print
+GENERATED = ("sweep", "sizes")  # too many rows to compile by default, or to print
 
 
 @dataclass(frozen=True)

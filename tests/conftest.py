@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
-from support import GPU
+from support import GPU, multiprocessors
 
 # The same examples on every run. Shrinking takes minutes on a GPU, and a failure names its case.
 settings.register_profile(
@@ -33,6 +33,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param(GPU, marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["whole-gpu", pytest.param("tiny-gpu", marks=pytest.mark.gpu)])
+def each_gpu_size(request):
+    """Runs a test with the kernels for small problems, and again with those for large ones."""
+    with multiprocessors(1 if request.param == "tiny-gpu" else None):
+        yield
 
 
 @pytest.fixture(autouse=True)

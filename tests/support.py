@@ -1,6 +1,7 @@
 """Test data: dtypes, values, memory layouts, and hypothesis strategies for them."""
 
 import math
+import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -174,6 +175,20 @@ def deterministic(enabled=True):
         yield
     finally:
         torch.set_deterministic_debug_mode(before)
+
+
+@contextmanager
+def multiprocessors(count):
+    """Plans for a GPU of this size, if given. On a tiny one, small tensors count as large."""
+    if count is not None:
+        total = torch.cuda.get_device_properties(GPU).multi_processor_count
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that the setting is experimental
+            torch._C._set_sm_carveout_experimental(total - count)
+    try:
+        yield
+    finally:
+        torch._C._set_sm_carveout_experimental(None)
 
 
 def make_index(kind, entries, rows, dtype=i64):

@@ -210,7 +210,7 @@ def test_the_summary_compares_each_interface_with_the_one_it_replaces():
     rows = [Row("a", 1, {"eager": 8, "patched": 1}), Row("b", 1, {"eager": 1, "patched": 2})]
     summary = dict(zip(*report.summary_grid({"table": rows}), strict=True))
     assert (summary["eager/patched"], summary["patched slower"]) == ("2.00", "1")
-    assert report.slower_than_eager(rows) == rows[1:]
+    assert report.slower_than_stock(rows) == rows[1:]
 
 
 def test_models_in_the_report(results):

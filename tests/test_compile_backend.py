@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import GPU, bf16, deterministic, each, f16, f32, stock_matvec, whole
-from test_compile_support import (
+from compiling import (
     add_rows,
     allow_cpu,
     check,
@@ -18,6 +17,7 @@ from test_compile_support import (
     results_and_gradients,
     without_codegen,
 )
+from support import GPU, bf16, deterministic, each, f16, f32, stock_matvec, whole
 from torch._dynamo.utils import counters
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass

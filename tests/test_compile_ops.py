@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from compiling import check, check_with_inductor, results_and_gradients, without_codegen
 from forms import FORMS, OUT_FORMS
 from support import GPU, each, f64
-from test_compile_support import check, check_with_inductor, results_and_gradients, without_codegen
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 

@@ -2,8 +2,7 @@
 
 import pytest
 import torch
-from support import bf16, deterministic, each, f16, f32, f64, i32, i64, stock_matvec, whole
-from test_compile_support import (
+from compiling import (
     add_rows,
     allow_cpu,
     check,
@@ -11,6 +10,7 @@ from test_compile_support import (
     results_and_gradients,
     without_codegen,
 )
+from support import bf16, deterministic, each, f16, f32, f64, i32, i64, stock_matvec, whole
 from torch.testing import assert_close
 
 import fastpw

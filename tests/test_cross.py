@@ -41,7 +41,7 @@ from support import (
 
 import fastpw
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("each_gpu_size")]
 
 N = 100_003
 # The shape and the layout of each operand, and the dimension.
@@ -84,7 +84,7 @@ def test_layouts(case):
 @each("layout", LAYOUTS)
 def test_outputs(layout):
     for dtype in (i8, bf16, f32, f64):
-        for shape in [(1, 3), (5, 3), (256, 3), (4099, 3), (7, 3, 264), (7, 3, 33)]:
+        for shape in [(1, 3), (5, 3), (256, 3), (8195, 3), (27, 3, 264), (207, 3, 33)]:
             a, b = whole(shape, dtype), whole(shape, dtype)
             check(a, b, 1, layout.poisoned(a))
 

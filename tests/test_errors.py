@@ -4,8 +4,9 @@ import re
 
 import pytest
 import torch
+from bad_inputs import index, overlapping, t
 from checks import assert_steps
-from support import GPU, f16, f32, f64, i8, i32, i64, stock_matvec, u8, whole
+from support import f16, f64, i8, i32, i64, stock_matvec, u8
 
 import fastpw  # noqa: F401  (registers the operators)
 
@@ -13,20 +14,6 @@ pytestmark = pytest.mark.gpu
 
 # A message may spell a dtype as C++ or as Python does.
 HALF, FLOAT, DOUBLE, LONG = "half|float16", "float", "double|float64", "long|int64"
-
-
-def t(*shape, dtype=f32, device=GPU):
-    return whole(shape, dtype, 1, 4, device)
-
-
-def index(*shape, dtype=i64, device=GPU):
-    return whole(shape, dtype, 0, 1, device)
-
-
-def overlapping(*shape):
-    """Two tensors that share all but their first and last rows."""
-    base = t(shape[0] + 1, *shape[1:])
-    return base[1:], base[:-1]
 
 
 def call(*args, **kwargs):

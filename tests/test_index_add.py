@@ -66,6 +66,10 @@ KINDS = [
 SIZES = {
     "tiny": (37, 11, 8),
     "small": (10_556, 2708, 16),
+    "one-range-of-odd-rows": (1000, 301, 41),
+    "small-pairs": (5000, 1200, 6),
+    "small-odd-into-many": (3000, 200_000, 5),
+    "middling": (40_000, 9000, 64),
     "histogram": (1_000_003, 256, 1),
     "scalars": (1_000_003, 200_001, 1),
     "width-3": (400_001, 70_001, 3),

@@ -22,7 +22,13 @@ pytestmark = pytest.mark.gpu
 
 # How many entries each of the first rows receives.
 FEW = [1, 2, 3, 16, 31, 32, 33, 34, 40, 48, 64, 65, 127, 128, 129, 257, 1000, 5000]
-DUPLICATES = {"few": FEW, "many": [*FEW, *[48] * 500, 70_001], "million": [*FEW, 1_000_000]}
+DUPLICATES = {
+    "tiny": FEW[:-2],
+    "few": FEW,
+    "some": [*FEW, 30_000],
+    "many": [*FEW, *[48] * 500, 70_001],
+    "million": [*FEW, 1_000_000],
+}
 
 
 @each("dtype", HALVES)

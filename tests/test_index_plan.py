@@ -3,6 +3,13 @@
 import pytest
 import torch
 from checks import assert_equal, assert_steps, run, traced
+from fused_checks import (
+    chain,
+    check_device_asserts,
+    check_error,
+    check_streams_and_graphs,
+    edges,
+)
 from support import (
     GPU,
     LAYOUTS,
@@ -16,13 +23,6 @@ from support import (
     make_index,
     uniform,
     whole,
-)
-from test_index_sum import (
-    chain,
-    check_device_asserts,
-    check_error,
-    check_streams_and_graphs,
-    edges,
 )
 from torch.autograd import gradcheck, gradgradcheck
 

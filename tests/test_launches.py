@@ -43,8 +43,10 @@ def backward_of(fn):
 
 
 def pointwise_cases(op):
-    fn, n = getattr(fastpw, op), 512
+    fn, n = getattr(fastpw, op), 2048
     return {
+        f"{op}: pointwise.small": (fn, lambda: (positive(50, 7), positive(7, 50).T)),
+        f"{op}: pointwise.aligned": (fn, lambda: (positive(n * n // 2, 3), positive(3))),
         f"{op}: pointwise.flat": (fn, lambda: (positive(n, n), positive(n, n))),
         f"{op}: pointwise.strided": (fn, lambda: (positive(n, 2 * n)[:, ::2], positive(n, 1))),
         f"{op}: pointwise.tiled": (fn, lambda: (positive(n, n), positive(n, n).T)),
@@ -69,7 +71,8 @@ CASES = {
             whole((300, 200), bf16, -1, 1),
         ),
     ),
-    "index_add: scatter.local": (add_rows, lambda: scatter(2000, 500, 16, bf16)),
+    "index_add: scatter.merged": (add_rows, lambda: scatter(2000, 500, 16, bf16)),
+    "index_add: scatter.local": (add_rows, lambda: scatter(20_000, 5000, 64, bf16)),
     "index_add: scatter.sorted": (add_rows, lambda: scatter(300_000, 50_000, 128, bf16)),
     "index_add: scatter.sorted (deterministic)": (
         add_rows_in_order,
@@ -80,6 +83,8 @@ CASES = {
     "index_select: gather.rows": (backward_of(add_rows), lambda: scatter(5000, 999, 64, f32)),
     "matvec: matvec.staged": (fastpw.matvec, lambda: (positive(70_000, 3, 3), positive(70_000, 3))),
     "matvec: matvec.rows": (fastpw.matvec, lambda: (positive(2048, 2048), positive(2048))),
+    "matvec: matvec.dots": (fastpw.matvec, lambda: (positive(64, 256), positive(256))),
+    "matvec: matvec.peeled": (fastpw.matvec, lambda: (positive(2047, 2047), positive(2047))),
     "matvec: matvec.columns": (fastpw.matvec, lambda: (positive(2048, 2048).T, positive(2048))),
     "matvec: matvec.cublas": (fastpw.matvec, lambda: (positive(2048, 1024), positive(256, 1024))),
     "matvec: (long rows)": (fastpw.matvec, lambda: (positive(4, 500_000), positive(500_000))),
@@ -102,14 +107,14 @@ def test_explain_lists_each_launch_of_ours_and_no_other():
     assert fastpw.explain(torch.pow, x, 2) == []
     assert fastpw.explain(fastpw.pow, x.cpu(), 2) == []
     kernels = fastpw.explain(lambda: fastpw.remainder(fastpw.pow(x, 2) + 1, 3))
-    assert kernels == ["pow: pointwise.flat", "remainder: pointwise.flat"]
+    assert kernels == ["pow: pointwise.small", "remainder: pointwise.small"]
 
 
 def test_explain_recovers_from_an_exception():
     x = positive(1024)
     with pytest.raises(ZeroDivisionError):
         fastpw.explain(lambda: (fastpw.pow(x, 2), 1 / 0))
-    assert fastpw.explain(fastpw.remainder, x, 2) == ["remainder: pointwise.flat"]
+    assert fastpw.explain(fastpw.remainder, x, 2) == ["remainder: pointwise.small"]
 
 
 @each("case", CASES)

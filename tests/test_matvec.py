@@ -4,6 +4,7 @@ Most cases use small whole numbers. Their float32 sums are exact, so the only ri
 float64 result rounded once.
 """
 
+import itertools
 import math
 
 import pytest
@@ -46,7 +47,7 @@ from support import (
 
 import fastpw
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("each_gpu_size")]
 
 # The shape and the layout of the matrix, then of the vector.
 CASES = {
@@ -60,6 +61,10 @@ CASES = {
     "expanded-vector": ((1024, 1024), DENSE, (1024,), Layout(expanded=(0,))),
     "expanded-rows": ((1024, 1024), Layout(expanded=(0,)), (1024,), DENSE),
     "expanded-columns": ((1024, 1024), Layout(expanded=(1,)), (1024,), DENSE),
+    "odd-batches": ((201, 37, 301), MISALIGNED, (201, 301), Layout(step=2)),
+    "odd-dots": ((2001, 1, 1003), DENSE, (2001, 1003), MISALIGNED),
+    "few-odd-rows": ((1001, 5, 301), DENSE, (1001, 301), DENSE),
+    "odd-shared-by-three": ((20, 1, 1001, 44), MISALIGNED, (20, 3, 44), DENSE),
     "tall-3": ((500_003, 3), DENSE, (3,), DENSE),
     "tall-32": ((100_003, 32), DENSE, (32,), DENSE),
     "tall-column-major": ((200_003, 5), TRANSPOSED, (5,), DENSE),
@@ -164,6 +169,14 @@ def test_no_input_is_copied(case):
 def test_every_small_k(rows, dtype, layout):
     for k in [*range(1, 19), 24, 31, 32, 33, 48, 63, 64, 65, 129, 256]:
         check(layout(whole((301, rows, k), dtype)), DENSE(whole((301, k), dtype)))
+
+
+@each("dtype", [f16, f32, f64])
+def test_every_alignment_of_rows(dtype):
+    for offset, k in itertools.product(range(8), range(136, 144)):
+        mat = Layout(offset=offset, pad=k % 3)(whole((70, k), dtype))
+        check(mat, MISALIGNED(whole((k,), dtype)))
+        check(mat[:, None], MISALIGNED(whole((70, k), dtype)))
 
 
 @each("layout", {"row-major": DENSE, "column-major": TRANSPOSED})

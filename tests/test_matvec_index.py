@@ -5,6 +5,15 @@ import test_launches as launches
 import torch
 from checks import assert_equal, assert_steps, assert_within, extra_memory, run, sum_bound
 from forms import Floats, Form, Index
+from fused_checks import (
+    check_derivatives,
+    check_device_asserts,
+    check_error,
+    check_gradients,
+    check_streams_and_graphs,
+    check_tracing,
+    widened,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
@@ -25,17 +34,10 @@ from support import (
     uniform,
     whole,
 )
-from test_index_sum import (
-    check_derivatives,
-    check_device_asserts,
-    check_error,
-    check_gradients,
-    check_streams_and_graphs,
-    check_tracing,
-    widened,
-)
 
 import fastpw
+
+pytestmark = pytest.mark.usefixtures("each_gpu_size")
 
 gpu = pytest.mark.gpu
 

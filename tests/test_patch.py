@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from checks import assert_equal
+from spellings import FAMILIES, SPELLINGS, family_of, launched, patched, taken
 from support import GPU, each, f32, whole
-from test_patch_spellings import FAMILIES, SPELLINGS, family_of, launched, patched, taken
 
 import fastpw
 

@@ -2,19 +2,11 @@
 
 import pytest
 import torch
+from bad_inputs import error_of, index, overlapping, t
+from spellings import FAMILIES, across, patched
 from support import GPU, each, f16, f64, i32, i64
-from test_errors import index, overlapping, t
-from test_patch_spellings import FAMILIES, across, patched
 
 pytestmark = pytest.mark.gpu
-
-
-def error_of(fn, *args, **kwargs):
-    try:
-        fn(*args, **kwargs)
-    except (RuntimeError, IndexError, ValueError, TypeError) as error:
-        return type(error), str(error)
-    return None
 
 
 def onto_itself(fn):

@@ -4,8 +4,8 @@ import copy
 
 import pytest
 import torch
+from spellings import patched, taken
 from support import GPU, each, f64, make_index, uniform, whole
-from test_patch_spellings import patched, taken
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss, scaled_dot_product_attention
 from torch.testing import assert_close

@@ -4,8 +4,7 @@ import pytest
 import test_launches as launches
 import torch
 from checks import assert_same_layout, assert_steps, assert_within, sum_bound, traced
-from support import GPU, bf16, deterministic, each, f32, f64, make_index, uniform
-from test_patch_spellings import (
+from spellings import (
     FAMILIES,
     SPELLINGS,
     across,
@@ -14,6 +13,7 @@ from test_patch_spellings import (
     patched,
     taken,
 )
+from support import GPU, bf16, deterministic, each, f32, f64, make_index, uniform
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.testing import assert_close

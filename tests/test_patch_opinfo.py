@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from bad_inputs import error_of
 from checks import assert_steps, steps_from_stock
+from spellings import assert_as_stock, patched, taken
 from support import GPU, bf16, each, f32, i64
-from test_patch_errors import error_of
-from test_patch_spellings import assert_as_stock, patched, taken
 
 pytestmark = pytest.mark.gpu
 

@@ -45,7 +45,7 @@ from support import (
 
 import fastpw
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("each_gpu_size")]
 
 each_op = each("op", ["pow", "remainder"])
 CHANNELS_LAST = Layout(fastest=(1,))
@@ -67,6 +67,9 @@ CASES = {
     "channels-last-and-first": ((8, 40, 33, 35), CHANNELS_LAST, (8, 40, 33, 35), DENSE),
     "three-channels-last-and-first": ((8, 3, 99, 101), DENSE, (8, 3, 99, 101), CHANNELS_LAST),
     "last-dimension-3": ((100_003, 3), DENSE, (3,), DENSE),
+    "per-short-row": ((100_003, 3), DENSE, (100_003, 1), Layout(step=2)),
+    "per-channel-of-whole-runs": ((64, 32, 7, 7), DENSE, (32, 1, 1), MISALIGNED),
+    "odd-outer": ((601, 1), DENSE, (1, 37), Layout(step=3)),
     "last-dimension-16": ((20_001, 16), DENSE, (16,), DENSE),
     "per-row": ((20_001, 24), DENSE, (20_001, 1), DENSE),
     "outer": ((601, 1), DENSE, (1, 520), DENSE),
@@ -125,7 +128,8 @@ def test_overlapping_inputs(op):
 @each("dtype", [i8, f16, f32, f64])
 @each_op
 def test_heads_and_tails(op, dtype):
-    for offset, count in enumerate([1, 2, 7, 15, 16, 17, 31, 255, 1023, 1025, 4096, 4111, 8193]):
+    counts = [1, 2, 7, 15, 16, 17, 31, 255, 1023, 1025, 4096, 4111, 8193]
+    for offset, count in [*enumerate(counts), *enumerate(16_384 + n for n in counts)]:
         a, b = map(Layout(offset=offset), pointwise_operands(op, [(count,)] * 2, [dtype] * 2))
         check_written(op, a, b, DENSE.poisoned(a))
         check_written(op, a, b, Layout(offset=offset).poisoned(a))
@@ -135,7 +139,12 @@ def test_heads_and_tails(op, dtype):
 @each("layout", LAYOUTS)
 @each_op
 def test_outputs(op, layout):
-    for dtype, shape in [(bf16, (304, 520)), (f32, (301, 517)), (f64, (33, 65)), (i8, (304, 528))]:
+    for dtype, shape in [
+        (bf16, (304, 520)),
+        (f32, (301, 517)),
+        (f64, (133, 165)),
+        (i8, (304, 528)),
+    ]:
         a, b = pointwise_operands(op, [shape] * 2, [dtype] * 2)
         for pair in [(a, b), (a, b[0]), (a, 3), *([(3, b)] if op == "pow" else [])]:
             check_written(op, *pair, layout.poisoned(a))

@@ -30,7 +30,7 @@ from support import (
 
 import fastpw
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("each_gpu_size")]
 
 EXPONENTS = {
     "whole": [*range(-9, 10), 2.0, -2.0, 15, 16, 17, -16, 31, 32, 33, 63, 64, 65, -64],

@@ -31,7 +31,7 @@ from support import (
 
 import fastpw
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("each_gpu_size")]
 
 COUNT = 1 << 20
 DIVISORS = [2 * math.pi, -2 * math.pi, 0.37, 1, -1, 3, 36, 0.5, 1.7, 360, 1e-5, 6e4, 1e-20, 1e-40]

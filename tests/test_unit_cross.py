@@ -5,6 +5,7 @@ import test_launches as launches
 import torch
 from checks import assert_equal, assert_within, extra_memory, run, sum_bound
 from forms import Floats, Form
+from fused_checks import check_derivatives, check_error, check_streams_and_graphs, check_tracing
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
@@ -21,10 +22,11 @@ from support import (
     shapes,
     whole,
 )
-from test_index_sum import check_derivatives, check_error, check_streams_and_graphs, check_tracing
 from torch.nn.functional import normalize
 
 import fastpw
+
+pytestmark = pytest.mark.usefixtures("each_gpu_size")
 
 gpu = pytest.mark.gpu
 

@@ -48,11 +48,13 @@ def dominant_ops(step: Step) -> dict[str, float]:
     """The ops with the most GPU time under the patch, and their shares of it."""
     with fastpw.patch(), torch.profiler.profile(acc_events=True) as profile:
         step.run()
-    # A kernel is listed twice: on its own, and under the op that launched it.
+    # A kernel is listed on its own, and again under the op that launched it.
     times = {
         event.key.removeprefix("aten::"): event.self_device_time_total
         for event in profile.key_averages()
-        if event.device_type == DeviceType.CPU and event.self_device_time_total
+        if event.device_type == DeviceType.CPU
+        and "::" in event.key
+        and event.self_device_time_total
     }
     longest = sorted(times, key=lambda op: -times[op])[:TOP_OPS]
     return {op: times[op] / sum(times.values()) for op in longest}

@@ -69,7 +69,7 @@ void run_on_vectors(const char* op, at::IntArrayRef sizes, int64_t dim,
   if (problem.layout.count() == 0) return;
   problem.layout.sort_by([](const auto& next) { return next.stride[0]; });
   problem.layout.coalesce();
-  launched(op, kernel(problem, c10::cuda::getCurrentCUDAStream()));
+  launched(op, kernel(problem, current_device()));
 }
 
 struct Cross : CrossKernels {
@@ -144,8 +144,8 @@ struct UnitCross {
 
   static Tensor run(Tensor out, const Tensor& a, const Tensor& b, int64_t dim, double eps) {
     run_on_vectors(kName, result_sizes(a, b, dim), dim, {&out}, {&a, &b},
-                   [&](Problem& problem, cudaStream_t stream) {
-                     return pointwise::unit_cross(problem, eps, stream);
+                   [&](Problem& problem, const Device& device) {
+                     return pointwise::unit_cross(problem, eps, device);
                    });
     return out;
   }
@@ -155,8 +155,8 @@ struct UnitCross {
     if (may_fuse_backward(gradient, a, b)) {
       Tensors result(2);
       run_on_vectors("unit_cross_backward", gradient.sizes(), dim, {result.data(), &result[1]},
-                     {&gradient, &a, &b}, [&](Problem& problem, cudaStream_t stream) {
-                       return pointwise::unit_cross_backward(problem, eps, stream);
+                     {&gradient, &a, &b}, [&](Problem& problem, const Device& device) {
+                       return pointwise::unit_cross_backward(problem, eps, device);
                      });
       return result;
     }

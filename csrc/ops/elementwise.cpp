@@ -106,7 +106,7 @@ void run_elementwise(const char* op, at::ScalarType type, std::initializer_list<
     operand.data = k < problem.outputs ? tensor->mutable_data_ptr()
                                        : const_cast<void*>(tensor->const_data_ptr());
   }
-  launched(op, kernel(problem, c10::cuda::getCurrentCUDAStream()));
+  launched(op, kernel(problem, current_device()));
 }
 
 }  // namespace fastpw::ops

@@ -33,7 +33,7 @@ class Input {
 // Written if defined, and else made. Null if it is not wanted.
 using Output = Tensor*;
 
-using PointwiseKernel = c10::function_ref<const char*(pointwise::Problem&, cudaStream_t)>;
+using PointwiseKernel = c10::function_ref<const char*(pointwise::Problem&, const Device&)>;
 
 // Computes in `type`.
 void run_elementwise(const char* op, at::ScalarType type, std::initializer_list<Output> outputs,

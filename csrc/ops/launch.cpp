@@ -1,11 +1,14 @@
 #include "ops/launch.h"
 
+#include <ATen/Context.h>
 #include <ATen/Dispatch.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/EmptyTensor.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
+
+#include <algorithm>
 
 #include "ops/trace.h"
 
@@ -59,8 +62,11 @@ Constant checked_constant(const Scalar& value, at::ScalarType type) {
 Device current_device() {
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
   const cudaDeviceProp* properties = at::cuda::getDeviceProperties(stream.device_index());
-  return {properties->multiProcessorCount, static_cast<int>(properties->sharedMemPerBlockOptin),
-          properties->l2CacheSize, stream.stream()};
+  const int reserved = at::globalContext()._SMCarveout_EXPERIMENTAL().value_or(0);
+  return {
+      std::clamp(properties->multiProcessorCount - reserved, 1, properties->multiProcessorCount),
+      static_cast<int>(properties->sharedMemPerBlockOptin), properties->l2CacheSize,
+      stream.stream()};
 }
 
 Tensor empty(at::IntArrayRef sizes, at::ScalarType type) {

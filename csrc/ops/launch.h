@@ -28,7 +28,8 @@ Constant cast_constant(const Scalar& value, at::ScalarType type);
 // Raises if the value overflows the type.
 Constant checked_constant(const Scalar& value, at::ScalarType type);
 
-// The current device and its current stream.
+// The current device and its current stream, less the multiprocessors that the user keeps for
+// other work.
 Device current_device();
 
 // A contiguous tensor on the current device, straight from the allocator.

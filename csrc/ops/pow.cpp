@@ -18,17 +18,17 @@ using pointwise::Exponent;
 using pointwise::Problem;
 
 Tensor run_fixed(Tensor out, at::ScalarType type, const Tensor& base, const Exponent& exponent) {
-  run_elementwise("pow", type, {&out}, {base}, [&](Problem& problem, cudaStream_t stream) {
+  run_elementwise("pow", type, {&out}, {base}, [&](Problem& problem, const Device& device) {
     if (exponent.given == 0) problem.operands[1] = {.dtype = problem.dtype};  // No base is read.
-    return pointwise::pow(problem, exponent, stream);
+    return pointwise::pow(problem, exponent, device);
   });
   return out;
 }
 
 Tensor run_general(Tensor out, at::ScalarType type, const Input& base, const Input& exponent) {
-  run_elementwise("pow", type, {&out}, {base, exponent}, [](Problem& problem, cudaStream_t stream) {
-    return pointwise::pow(problem, stream);
-  });
+  run_elementwise(
+      "pow", type, {&out}, {base, exponent},
+      [](Problem& problem, const Device& device) { return pointwise::pow(problem, device); });
   return out;
 }
 
@@ -40,9 +40,9 @@ Tensor fixed_backward(const Tensor& gradient, const Tensor& base, const Scalar& 
   const at::ScalarType type = base.scalar_type();
   Tensor result;
   run_elementwise("pow_backward", type, {&result}, {gradient, base},
-                  [&](Problem& problem, cudaStream_t stream) {
+                  [&](Problem& problem, const Device& device) {
                     return pointwise::pow_backward(
-                        problem, factor, {cast_constant(factor - 1, type), factor - 1}, stream);
+                        problem, factor, {cast_constant(factor - 1, type), factor - 1}, device);
                   });
   return result;
 }
@@ -55,8 +55,8 @@ Tensors general_backward(const Tensor& gradient, const Tensors& saved, Wanted wa
   if (may_fuse_backward(gradient, base, exponent)) {
     run_elementwise("pow_backward", type,
                     {wanted[0] ? result.data() : nullptr, wanted[1] ? &result[1] : nullptr},
-                    {gradient, base, exponent}, [](Problem& problem, cudaStream_t stream) {
-                      return pointwise::pow_backward(problem, stream);
+                    {gradient, base, exponent}, [](Problem& problem, const Device& device) {
+                      return pointwise::pow_backward(problem, device);
                     });
     return result;
   }

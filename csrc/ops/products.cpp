@@ -117,7 +117,7 @@ void multiply(const Tensor& out, const Product& product) {
           } else if constexpr (std::is_same_v<Kind, matvec::Gemm>) {
             matvec::launch(part, kind, /*wide_out=*/false, at::cuda::getCurrentCUDABlasHandle());
           } else {
-            matvec::launch(part, kind, device.stream);
+            matvec::launch(part, kind, device);
           }
         },
         *plan);

@@ -93,15 +93,15 @@ Tensor RemainderKernels::run_as(at::ScalarType type, Tensor out, const Input& di
                                 const Input& divisor) {
   if (divisor.tensor()) {
     run_elementwise("remainder", type, {&out}, {dividend, divisor},
-                    [](Problem& problem, cudaStream_t stream) {
-                      return pointwise::remainder(problem, stream);
+                    [](Problem& problem, const Device& device) {
+                      return pointwise::remainder(problem, device);
                     });
     return out;
   }
   check_divisor(divisor, type);
   run_elementwise(
-      "remainder", type, {&out}, {dividend}, [&](Problem& problem, cudaStream_t stream) {
-        return pointwise::remainder(problem, cast_constant(divisor.number(), type), stream);
+      "remainder", type, {&out}, {dividend}, [&](Problem& problem, const Device& device) {
+        return pointwise::remainder(problem, cast_constant(divisor.number(), type), device);
       });
   return out;
 }

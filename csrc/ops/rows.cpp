@@ -78,6 +78,8 @@ void run(const char* op, const Problem& whole, c10::function_ref<void()> prepare
       scatter::scatter_atomic(part, memory.get(), device);
     } else if (*kernel == scatter::Kernel::kPrivate) {
       scatter::scatter_private(part, device);
+    } else if (*kernel == scatter::Kernel::kMerged) {
+      scatter::scatter_merged(part, device);
     } else if (*kernel == scatter::Kernel::kLocal) {
       scatter::scatter_local(part, device);
     } else {

@@ -30,23 +30,30 @@ Products products_of(const Layout<kOperands>& outputs, const Layout<2>& summed) 
 Products products_of(const Problem& problem, const Direct& plan) {
   const StepShape shape = shape_of(plan.step, size_of(problem.dtype));
   const bool by_column = is_by_column(plan.step);
-  EXPECT_LE(plan.lanes.slots * plan.lanes.sum, kThreads);
+  const bool peeled = is_peeled(plan.step);
+  EXPECT_EQ(plan.lanes.slots * plan.lanes.sum, kThreads);
+  EXPECT_LT(plan.steps.count() * shape.depth - problem.summed.count(), shape.depth);
+  EXPECT_GE(plan.steps.count() * shape.depth, problem.summed.count());
   Products products;
   for (int64_t slot = 0; slot < plan.slots.count(); ++slot) {
     const auto at = naive_offsets(plan.slots, slot);
-    for (int64_t r = 0; r < shape.rows && at[kRow] + r < plan.row.size; ++r) {
-      for (int64_t s = 0; s < plan.steps.count() * shape.depth; ++s) {
+    for (int64_t r = 0; r < shape.rows; ++r) {
+      const int64_t row = r * plan.row_spacing;
+      if (at[kRow] + row >= plan.row.size) break;
+      const int64_t row_offset = row * (by_column ? 1 : plan.row.stride[kA]);
+      EXPECT_EQ(row_offset % shape.depth, 0) << "a thread's rows are aligned alike";
+      for (int64_t s = 0; s < problem.summed.count(); ++s) {
         const auto step = naive_offsets(plan.steps, s / shape.depth);
         const int64_t j = s % shape.depth;
-        const int64_t a = at[kA] + step[kA] + (r * (by_column ? 1 : plan.row.stride[kA])) + j;
-        const int64_t b =
-            at[kB] + step[kB] +
-            (plan.step == Step::kColumnPair ? r : j * (plan.b_vectors ? 1 : plan.b_stride));
-        if (by_column ? r == 0 : j == 0) {
+        const int64_t a = at[kA] + step[kA] + row_offset + j;
+        const int64_t b = at[kB] + step[kB] +
+                          (plan.step == Step::kColumnPair ? r : j * (peeled ? plan.b_stride : 1));
+        if (!peeled && (by_column ? r == 0 : j == 0)) {
           EXPECT_EQ(a % (by_column ? shape.rows : shape.depth), 0);
+          EXPECT_EQ(b % (plan.step == Step::kColumnPair ? shape.rows : shape.depth), 0);
         }
         products.push_back(
-            {at[kOut] + (r * plan.row.stride[kOut]), plan.swapped ? b : a, plan.swapped ? a : b});
+            {at[kOut] + (row * plan.row.stride[kOut]), plan.swapped ? b : a, plan.swapped ? a : b});
       }
     }
   }
@@ -113,8 +120,8 @@ Problem problem_of(DType dtype, const std::vector<int64_t>& sizes, size_t summed
   return problem;
 }
 
-std::string check(const Problem& problem) {
-  const Plan plan = choose(problem, kH100);
+std::string check(const Problem& problem, const Device& device = kH100) {
+  const Plan plan = choose(problem, device);
   Products planned = std::visit([&](const auto& kind) { return products_of(problem, kind); }, plan);
   Products wanted = products_of(problem.outputs, problem.summed);
   std::ranges::sort(planned);
@@ -130,13 +137,14 @@ TEST(MatvecPlans, NameEachProductOnceOnRandomLayouts) {
     Random random(seed);
     std::vector<int64_t> sizes(2 + random.below(3));
     for (auto& size : sizes)
-      size = sizes.size() == 2 ? random.pick({1, 3, 8, 64, 136}) : random.pick({1, 2, 3, 5, 8, 16});
+      size = sizes.size() == 2 ? random.pick({1, 3, 8, 64, 136, 141})
+                               : random.pick({1, 2, 3, 5, 8, 16});
     const auto dtype = static_cast<DType>(6 + random.below(4));
     const auto a = random.strides(sizes, true);
-    kernels.insert(
-        check(problem_of(dtype, sizes, random.below(3), a, random.strides(sizes, true))));
+    kernels.insert(check(problem_of(dtype, sizes, random.below(3), a, random.strides(sizes, true)),
+                         seed % 4 == 0 ? kH100 : kTinyGpu));
   }
-  EXPECT_EQ(kernels.size(), 4);
+  EXPECT_EQ(kernels.size(), 6) << "all but cuBLAS";
 }
 
 TEST(MatvecPlans, ShareAColumnMajorMatrixAmongVectors) {
@@ -167,7 +175,10 @@ TEST(MatvecChoice, FollowsShape) {
   };
   EXPECT_STREQ(name_of(plan_for(1 << 22, 3, 3)), "matvec.staged");
   EXPECT_EQ(std::get<Direct>(plan_for(1, 16384, 16384)).workspace_bytes, 0);
-  EXPECT_GT(std::get<Direct>(plan_for(1, 16, 1 << 22)).splits, 1);
+  EXPECT_GT(std::get<Direct>(plan_for(1, 16, 1 << 22)).lanes.splits, 1);
+  EXPECT_STREQ(name_of(plan_for(1, 8191, 8191)), "matvec.peeled");
+  EXPECT_STREQ(name_of(plan_for(1, 256, 256)), "matvec.dots");
+  EXPECT_EQ(std::get<Direct>(plan_for(1, 256, 2048)).lanes.splits, 1) << "not worth a launch";
 }
 
 }  // namespace

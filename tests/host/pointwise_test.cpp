@@ -85,7 +85,7 @@ Problem draw(DType dtype, std::vector<Buffer>& buffers, Random& random) {
 template <typename F, typename Expect>
 std::set<std::string> check_random_layouts(DType dtype, Expect expect) {
   std::set<std::string> kernels;
-  for (int seed = 0; seed < 400; ++seed) {
+  for (int seed = 0; seed < 800; ++seed) {
     Random random(seed);
     std::vector<Buffer> buffers;
     const Problem problem = draw<F>(dtype, buffers, random);
@@ -98,7 +98,8 @@ std::set<std::string> check_random_layouts(DType dtype, Expect expect) {
       expect([&](int k, int c) { return expected[k].get(at(k, c)); },
              [&](int k, int c, double value) { expected[k].set(at(k, c), value); });
     }
-    const char* kernel = run(F{}, problem, nullptr);
+    // Without multiprocessors, no problem counts as small.
+    const char* kernel = run(F{}, problem, seed % 8 == 0 ? kH100 : Device{});
     kernels.insert(kernel);
     EXPECT_TRUE(buffers == expected) << kernel << ", seed " << seed;
   }
@@ -111,7 +112,7 @@ void check_scalars(DType dtype) {
     set(0, 0, get(2, 0) + (3 * get(3, 0)));
     set(1, 0, (2 * get(2, 0)) + get(3, 0));
   });
-  EXPECT_GE(kernels.size(), 4) << "flat, strided, tiled and converting should all have run";
+  EXPECT_EQ(kernels.size(), 6) << "every kernel should have run";
 }
 
 template <typename T>
@@ -144,11 +145,25 @@ TEST(Engine, Float64Vectors) {
   check_vectors<double>(DType::kF64);
 }
 
+TEST(Choice, ShortBroadcastRowsAreGatheredUnlessTheProblemIsSmall) {
+  const auto plan_for = [](int64_t rows) {
+    Problem problem{.dtype = DType::kF16,
+                    .inputs = 2,
+                    .layout = layout_of<kMaxOperands>({{3, {1, 1, 1}}, {rows, {3, 3, 0}}})};
+    for (int k = 0; k < 3; ++k)
+      problem.operands.at(k) = {.data = aligned_address(), .dtype = DType::kF16};
+    return choose(problem, kH100);
+  };
+  EXPECT_EQ(plan_for(1000).kernel, Kernel::kSmall);
+  EXPECT_EQ(plan_for(1 << 24).kernel, Kernel::kAligned);
+  EXPECT_EQ(plan_for(1 << 24).gathered, 0b100);
+}
+
 TEST(Choice, AMisalignedOutputGetsAShortFirstRun) {
   Problem problem{
       .dtype = DType::kF16, .inputs = 1, .layout = layout_of<kMaxOperands>({{1000, {1, 1}}})};
   problem.operands[0] = problem.operands[1] = {.data = aligned_address(6), .dtype = DType::kF16};
-  const Plan plan = choose(problem);
+  const Plan plan = choose(problem, Device{});
   EXPECT_EQ(plan.walk, Walk::kRuns);
   EXPECT_EQ(plan.lead, 3);
 }

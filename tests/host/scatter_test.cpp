@@ -27,7 +27,9 @@ TEST(ScatterChoice, FollowsWidthSizeAndDtype) {
   EXPECT_EQ(kernel_for(DType::kBF16, 2 << 20, 128, 100000), Kernel::kSorted);
   EXPECT_EQ(kernel_for(DType::kF32, 12 << 20, 3, 2 << 20), Kernel::kAtomic);
   EXPECT_EQ(kernel_for(DType::kF32, 10556, 16, 2708), Kernel::kAtomic);
-  EXPECT_EQ(kernel_for(DType::kBF16, 10556, 16, 2708), Kernel::kLocal);
+  EXPECT_EQ(kernel_for(DType::kBF16, 10556, 16, 2708), Kernel::kMerged);
+  EXPECT_EQ(kernel_for(DType::kBF16, 40000, 64, 2708), Kernel::kLocal);
+  EXPECT_EQ(kernel_for(DType::kBF16, 2912, 41, 171), Kernel::kAtomic);
   EXPECT_EQ(kernel_for(DType::kF16, 16 << 20, 1, 1 << 20), Kernel::kAtomic);
 }
 
@@ -40,7 +42,7 @@ TEST(ScatterChoice, ManyNarrowBatchesGetABlockEach) {
 
 TEST(ScatterChoice, NoAtomicReachesPastTheStorage) {
   for (const DType dtype : {DType::kI8, DType::kF16}) {
-    Problem problem = rows_problem(dtype, 5000, 33, 301);
+    Problem problem = rows_problem(dtype, 5000, 33, 300001);
     problem.ends_mid_word = true;
     EXPECT_EQ(choose(problem, kH100).kernel, Kernel::kSorted);
   }
@@ -66,8 +68,13 @@ TEST(ScatterPlans, HoldTheirBoundsOnRandomSizes) {
     const Problem problem = rows_problem(dtype, size(26), size(13), size(28));
     const Plan plan = choose(problem, kH100);
     ASSERT_LE(plan.workspace_bytes,
-              (32 * problem.entries) + (problem.source_bytes() / 4) + (8 << 20));
-    if (plan.kernel == Kernel::kLocal) {
+              (32 * problem.entries) + (problem.source_bytes() / 4) + (16 << 20));
+    if (plan.kernel == Kernel::kMerged) {
+      const MergedPlan merged = plan_merged(problem);
+      ASSERT_LE(2 * merged.ranges, 32) << "roundings";
+      ASSERT_LE(merged.range, kMaxMergedRange);
+      ASSERT_GE(int64_t{merged.range} * merged.ranges, problem.entries);
+    } else if (plan.kernel == Kernel::kLocal) {
       const LocalPlan local = plan_local(problem, kH100);
       ASSERT_LE(2 * local.ranges, 32) << "roundings";
       ASSERT_LE(local.range, kMaxRange);

@@ -16,6 +16,10 @@ namespace fastpw {
 inline constexpr Device kH100{
     .multiprocessors = 132, .shared_bytes = 227 << 10, .l2_bytes = 50 << 20, .stream = nullptr};
 
+// On which small problems count as large.
+inline constexpr Device kTinyGpu{
+    .multiprocessors = 1, .shared_bytes = 227 << 10, .l2_bytes = 50 << 20, .stream = nullptr};
+
 // For plans, which look at a pointer's alignment and never behind it.
 inline void* aligned_address(int bytes_past = 0) {
   alignas(256) static char storage[256];

@@ -43,6 +43,11 @@ class Case:
         generator.manual_seed(seed)
         self.small = self.chance(0.96)
         self.budget = SMALL if self.small else self.spread(100_000, MEDIUM)
+        self.multiprocessors = self.pick(None, None, 1, 1, 7) if self.on_gpu else None
+        # On a tiny GPU, this much is enough for the kernels of large problems.
+        self.fills = not self.small or (self.multiprocessors == 1 and self.chance(0.7))
+        if self.small and self.fills:
+            self.budget *= 2
         self.deterministic = self.chance(0.25)
         # Sums of up to MEDIUM products stay exact in float32.
         self.largest = 4 if self.small else 2
@@ -66,12 +71,12 @@ class Case:
         return self.pick(*others) if others and self.chance(0.2) else self.pick(*floats)
 
     def shape(self, rank, budget=None, fill=True):
-        """At most `budget` elements. Unless the case is small, one size grows to `fill` it."""
+        """At most `budget` elements. In some cases, one size grows to `fill` it."""
         budget = max(budget or self.budget, 1)
         shape = [self.pick(*SIZES) for _ in range(rank)]
         while math.prod(max(n, 1) for n in shape) > budget:
             shape[shape.index(max(shape))] //= 2
-        if rank and fill and not self.small:
+        if rank and fill and self.fills:
             shape = [max(n, 1) for n in shape]
             shape[self.random.randrange(rank)] *= budget // math.prod(shape)
         return tuple(shape)
@@ -142,6 +147,7 @@ class Case:
         grad = self.whole(shape, dtype) if wanted else None
         self.note = (
             f"on {checks.describe(operands)} {details} deterministic={self.deterministic} "
+            f"multiprocessors={self.multiprocessors} "
             f"written={checks.describe(written)} gradients={wanted} from {checks.describe(grad)}"
         )
         given = [x.detach().requires_grad_() if i in wanted else x for i, x in enumerate(operands)]
@@ -151,7 +157,11 @@ class Case:
             result = call(*given, **keywords)
             return result, torch.autograd.grad(result, leaves, grad) if wanted else ()
 
-        with deterministic(self.deterministic), fastpw.patch() if self.patched else nullcontext():
+        with (
+            deterministic(self.deterministic),
+            support.multiprocessors(self.multiprocessors),
+            fastpw.patch() if self.patched else nullcontext(),
+        ):
             (result, found), self.launches = checks.traced(forward_and_backward)
         self.note += f" by {self.launches}"
 

@@ -3,10 +3,14 @@
 from collections import Counter
 
 KERNELS = [
+    "pointwise.small",
     *(f"pointwise.{name}" for name in ("flat", "aligned", "strided", "tiled", "converting")),
-    *(f"scatter.{name}" for name in ("atomic", "private", "local", "sorted", "sort")),
+    *(f"scatter.{name}" for name in ("atomic", "private", "merged", "local", "sorted", "sort")),
     "gather.rows",
-    *(f"matvec.{name}" for name in ("staged", "rows", "columns", "outer", "cublas")),
+    *(
+        f"matvec.{name}"
+        for name in ("staged", "rows", "dots", "peeled", "columns", "outer", "cublas")
+    ),
 ]
 
 

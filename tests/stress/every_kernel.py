@@ -4,13 +4,14 @@ Inputs are made on the host, which keeps ATen's kernels out of the way, and each
 allocation.
 """
 
+import itertools
 import math
 import sys
 from collections import Counter
 
 import torch
 from checks import describe, traced
-from support import GPU, bf16, deterministic, f16, f32, f64, i8, i32, i64, whole
+from support import GPU, bf16, deterministic, f16, f32, f64, i8, i32, i64, multiprocessors, whole
 
 import fastpw
 
@@ -43,7 +44,7 @@ def backward(fn):
 
 
 def pointwise_calls():
-    for dtype, rows, columns in [(bf16, 3, 40), (f16, 131, 264), (f32, 67, 131), (i8, 200, 160)]:
+    for dtype, rows, columns in [(bf16, 3, 40), (f16, 131, 264), (f32, 131, 133), (i8, 200, 160)]:
         x, odd = data(dtype, rows, columns), data(dtype, rows, columns, offset=1)
         for op in (fastpw.pow, fastpw.remainder):
             yield op, data(dtype, rows * columns + 1), 3
@@ -56,7 +57,7 @@ def pointwise_calls():
             if dtype.is_floating_point:
                 yield backward(op), x, odd
         yield torch.ops.fastpw.pow_, odd, 2
-    for dtype, count in [(f64, 5), (bf16, 5001), (f32, 4096)]:
+    for dtype, count in [(f64, 5), (bf16, 5001), (f32, 8192)]:
         packed, odd = data(dtype, count, 3), data(dtype, count, 3, offset=1)
         for op in (fastpw.cross, fastpw.unit_cross):
             yield op, packed, data(dtype, count, 3)
@@ -85,7 +86,9 @@ def scatter_calls():
         (f16, 33, 9, 7, 1, "hot"),
         (i8, 500, 11, 3, 1, "hot"),
         (f64, 3000, 40, 5, 0, "sorted"),
-        (bf16, 5000, 300, 64, 0, "hot"),  # several ranges of the local kernel
+        (bf16, 5000, 300, 64, 0, "hot"),  # several ranges of the merging kernel
+        (f16, 1100, 9000, 3, 0, "hot"),  # whose atomics are on single halves
+        (bf16, 17_000, 300, 16, 0, "hot"),  # and of the local one
         (f16, 5000, 70_000, 2, 0, "random"),  # mostly empty rows, and a sort of several passes
         (f16, 5000, 301, 33, 0, "hot"),  # half atomics would reach past the end
         (f32, 1500, 100, 260, 0, "hot"),  # several slabs
@@ -132,6 +135,8 @@ def matvec_calls():
         (f64, (50,), 16, 16, 0),
         (bf16, (), 264, 512, 0),
         (f32, (3,), 67, 301, 1),
+        (f16, (), 70, 301, 1),
+        (f32, (), 900, 7, 0),
         (f32, (), 4, 50_000, 0),  # several blocks share a sum
         (f16, (), 8, 30_001, 1),
         (bf16, (100,), 64, 1, 0),
@@ -152,10 +157,12 @@ def matvec_calls():
 def main():
     torch.manual_seed(0)
     launches, calls = Counter(), 0
-    for group in (pointwise_calls, scatter_calls, matvec_calls):
+    groups = [(scatter_calls, None), *itertools.product([pointwise_calls, matvec_calls], [None, 1])]
+    for group, gpu_size in groups:
         for fn, *args in group():
             print(f"call {getattr(fn, '__name__', fn)}{describe(args)}")
-            result, kernels = traced(fn, *args)
+            with multiprocessors(gpu_size):
+                result, kernels = traced(fn, *args)
             launches.update(kernels)
             calls += 1
             # The copy shows initcheck any element that was never written.

@@ -12,7 +12,7 @@ def explain(fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> list[str
     Launches from every thread count, so backward passes show too. Work that ATen did does not.
 
     >>> fastpw.explain(fastpw.pow, torch.ones(8, device="cuda"), 3)
-    ['pow: pointwise.flat']
+    ['pow: pointwise.small']
     """
     start = ops._begin_trace()
     try:

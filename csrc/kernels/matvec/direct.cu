@@ -2,25 +2,27 @@
 //
 // A thread sums some of the steps of one slot of outputs. Threads and then blocks that share a slot
 // add up in a fixed order, so results repeat bit for bit.
+#include "kernels/common/chain.cuh"
 #include "kernels/common/indexer.h"
 #include "kernels/matvec/epilogue.h"
+#include "kernels/matvec/load_if.cuh"
 #include "kernels/matvec/ops.h"
 
 namespace fastpw::matvec {
 namespace {
 
 struct LaneGrid {
-  Divisor fastest;
   Lanes lanes;
+  int fastest_bits;
 
   explicit LaneGrid(const Lanes& lanes)
-      : fastest(lanes.sum_fastest ? lanes.sum : lanes.slots), lanes(lanes) {}
+      : lanes(lanes), fastest_bits(std::countr_zero(lanes.sum_fastest ? lanes.sum : lanes.slots)) {}
 
   __device__ uint32_t slot() const {
-    return lanes.sum_fastest ? fastest.divide(threadIdx.x) : fastest.modulo(threadIdx.x);
+    return threadIdx.x >> (lanes.sum_fastest ? fastest_bits : 0) & (lanes.slots - 1);
   }
   __device__ uint32_t summer() const {
-    return lanes.sum_fastest ? fastest.modulo(threadIdx.x) : fastest.divide(threadIdx.x);
+    return threadIdx.x >> (lanes.sum_fastest ? 0 : fastest_bits) & (lanes.sum - 1);
   }
 };
 
@@ -32,14 +34,15 @@ struct DirectArgs {
   Indexer<2, int64_t> steps;
   uint32_t row_stride[kIndex];
   uint32_t rows;
+  int row_spacing_bits;
+  uint32_t depth;  // Elements in a sum that is peeled.
   uint32_t slot_count;
   uint32_t step_count;
   uint32_t steps_per_block;
   int64_t b_stride;  // Along the sum.
   LaneGrid grid;
   Wide<T>* partials;  // [split][slot][row], where blocks share a sum.
-  bool b_vectors;
-  bool joins;  // Whether this launch adds up the partials, in `step_count` steps.
+  bool joins;         // Whether this launch adds up the partials, in `step_count` steps.
 };
 
 template <typename T, Step kStep>
@@ -48,14 +51,19 @@ struct Thread {
   static constexpr int kDepth = shape_of(kStep, sizeof(T)).depth;
   static constexpr int kUnroll = shape_of(kStep, sizeof(T)).unroll;
   static constexpr bool kPaired = kStep == Step::kColumnPair;
+  static constexpr bool kPeeled = is_peeled(kStep);
   static constexpr bool kByColumn = is_by_column(kStep);
   static constexpr int kAWidth = kByColumn ? kRows : kDepth;
   static constexpr int kBWidth = kPaired ? kRows : kDepth;
+  // Aligned vectors use their sectors up, and leave the caches to b and the output. In float64
+  // the hint measures slower.
+  static constexpr bool kStreams = kAWidth > 1 && !kPeeled && sizeof(T) < 8;
   using Sums = Array<Wide<T>, kRows>;
 
   struct Loaded {
     Bits<kAWidth * sizeof(T)> a[kByColumn ? 1 : kRows];
-    Bits<kBWidth * sizeof(T)> b;
+    // Packing single elements would wait for their loads.
+    std::conditional_t<kPeeled, Array<Bits<sizeof(T)>, kBWidth>, Bits<kBWidth * sizeof(T)>> b;
   };
 
   const DirectArgs<T>& args;
@@ -69,20 +77,20 @@ struct Thread {
     return data + factor.index.at_offset(offset[kIndex + f]) * factor.indexed_stride;
   }
 
-  __device__ Loaded load(const T* a, const T* b) const {
+  // A step that is not wanted adds zeros.
+  __device__ Loaded load(bool wanted, const T* a, const T* b) const {
     Loaded loaded;
     FASTPW_UNROLL
     for (int r = 0; r < (kByColumn ? 1 : kRows); ++r) {
-      const T* from = a + lesser(r, rows - 1) * args.row_stride[kA];
-      loaded.a[r] = *reinterpret_cast<const Bits<kAWidth * sizeof(T)>*>(from);
+      loaded.a[r] =
+          load_if<kAWidth * sizeof(T), kStreams>(wanted && r < rows, a + r * args.row_stride[kA]);
     }
-    if (kDepth == 1 || args.b_vectors) {
-      loaded.b = *reinterpret_cast<const decltype(loaded.b)*>(b);
-    } else {
-      Pack<T, kBWidth> pack;
+    if constexpr (kPeeled) {
       FASTPW_UNROLL
-      for (int j = 0; j < kBWidth; ++j) pack[j] = b[j * args.b_stride];
-      loaded.b = bit_cast<decltype(loaded.b)>(pack);
+      for (int j = 0; j < kBWidth; ++j)
+        loaded.b[j] = load_if<sizeof(T)>(wanted, b + j * args.b_stride);
+    } else {
+      loaded.b = load_if<kBWidth * sizeof(T)>(wanted, b);
     }
     return loaded;
   }
@@ -98,19 +106,17 @@ struct Thread {
     }
   }
 
-  __device__ Sums multiply(uint32_t first, uint32_t end) const {
-    const T* a = start_of(kA);
-    const T* b = start_of(kB);
+  __device__ Sums add_steps(const T* a, const T* b, uint32_t first, uint32_t end) const {
     const uint32_t hop = args.grid.lanes.sum;
     Sums sums{};
-    if (args.steps.last > 0) {
+    if (!kPeeled && args.steps.last > 0) {
       // Sums over several dimensions divide for every step, and are rare enough to unroll less.
       for (; first < end; first += 2 * hop) {
-        const auto at = args.steps.offsets(Array<uint32_t, 2>{first, lesser(first + hop, end - 1)});
-        const Loaded loaded[] = {load(a + at[0][kA], b + at[0][kB]),
-                                 load(a + at[1][kA], b + at[1][kB])};
+        const auto at = args.steps.offsets(Array<uint32_t, 2>{first, first + hop});
+        const Loaded loaded[] = {load(true, a + at[0][kA], b + at[0][kB]),
+                                 load(first + hop < end, a + at[1][kA], b + at[1][kB])};
         accumulate(loaded[0], sums);
-        if (first + hop < end) accumulate(loaded[1], sums);
+        accumulate(loaded[1], sums);
       }
       return sums;
     }
@@ -122,12 +128,33 @@ struct Thread {
       Loaded loaded[kUnroll];
       FASTPW_UNROLL
       for (int u = 0; u < kUnroll; ++u, a += a_hop, b += b_hop) {
-        if (first + u * hop < end) loaded[u] = load(a, b);
+        loaded[u] = load(u == 0 || first + u * hop < end, a, b);
       }
+      // With the last step first, no arithmetic can move up among the loads. Peeled steps lack the
+      // registers for that.
       FASTPW_UNROLL
-      for (int u = 0; u < kUnroll; ++u) {
-        if (first + u * hop < end) accumulate(loaded[u], sums);
-      }
+      for (int u = 0; u < kUnroll; ++u) accumulate(loaded[kPeeled ? u : kUnroll - 1 - u], sums);
+    }
+    return sums;
+  }
+
+  __device__ Sums multiply(uint32_t first, uint32_t end) const {
+    const T* a = start_of(kA);
+    const T* b = start_of(kB);
+    if constexpr (!kPeeled) return add_steps(a, b, first, end);
+
+    const uint32_t head = -reinterpret_cast<uintptr_t>(a) % kVectorBytes / sizeof(T);
+    const uint32_t steps = (args.depth - head) / kDepth;
+    Sums sums = add_steps(a + head, b + head * args.b_stride, first, lesser(end, steps));
+    // The first threads of a sum add what lies before and after its whole vectors.
+    const uint32_t sharers = args.grid.lanes.sum;
+    for (uint32_t edge = first; first < sharers && edge + steps * kDepth < args.depth;
+         edge += sharers) {
+      const uint32_t k = edge < head ? edge : edge + steps * kDepth;
+      const Wide<T> factor = widen(b[k * args.b_stride]);
+      FASTPW_UNROLL
+      for (int r = 0; r < kRows; ++r)
+        sums[r] += widen(a[lesser(r, rows - 1) * args.row_stride[kA] + k]) * factor;
     }
     return sums;
   }
@@ -162,18 +189,16 @@ struct Thread {
       place /= kWarpSize;
       distance = kWarpSize;
     }
-    while (count > 1) {
-      const uint32_t half = ceil_div(count, 2);
-      if (place >= half && place < count) {
+    for (uint32_t half = count / 2; half > 0; half /= 2) {
+      if (place >= half && place < 2 * half) {
         FASTPW_UNROLL
         for (int r = 0; r < kRows; ++r) shared[r][threadIdx.x] = sums[r];
       }
       __syncthreads();
-      if (place + half < count) {
+      if (place < half) {
         FASTPW_UNROLL
         for (int r = 0; r < kRows; ++r) sums[r] += shared[r][threadIdx.x + half * distance];
       }
-      count = half;
     }
   }
 
@@ -196,16 +221,20 @@ struct Thread {
   }
 };
 
+// Without a stated occupancy, ptxas saves registers by using each load before it starts the next.
 template <typename T, Step kStep>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kDirectBlocks)
     direct_kernel(const __grid_constant__ DirectArgs<T> args) {
   const Lanes& lanes = args.grid.lanes;
   const uint32_t slot = blockIdx.x * lanes.slots + args.grid.slot();
   const uint32_t place = args.grid.summer();
   Thread<T, kStep> thread{args, args.slots(slot)};
-  thread.rows = lesser<int>(args.rows - thread.offset[kRow], thread.kRows);
-  const bool live = slot < args.slot_count && place < lanes.sum && thread.rows > 0;
+  const int remaining = args.rows - thread.offset[kRow];
+  const int spacing_bits = thread.kPeeled ? args.row_spacing_bits : 0;
+  thread.rows = lesser(((remaining - 1) >> spacing_bits) + 1, thread.kRows);
+  const bool live = slot < args.slot_count && thread.rows > 0;
 
+  if (args.partials) args.joins ? await_previous_kernel() : let_next_kernel_start();
   typename Thread<T, kStep>::Sums sums{};
   if (live) {
     const uint32_t begin = blockIdx.y * args.steps_per_block;
@@ -229,16 +258,17 @@ void launch_steps(const Problem& problem, const Direct& plan, void* workspace,
       .epilogue = Epilogue<T>(problem),
       .slots = Indexer<kOperands>(plan.slots),
       .rows = static_cast<uint32_t>(plan.row.size),
+      .row_spacing_bits = std::countr_zero(plan.row_spacing),
+      .depth = static_cast<uint32_t>(problem.summed.count()),
       .slot_count = static_cast<uint32_t>(plan.slots.count()),
       .b_stride = plan.b_stride,
       .grid = LaneGrid(plan.lanes),
       .partials = static_cast<Wide<T>*>(workspace),
-      .b_vectors = plan.b_vectors,
   };
-  for (int k = 0; k < kIndex; ++k) args.row_stride[k] = plan.row.stride[k];
+  for (int k = 0; k < kIndex; ++k) args.row_stride[k] = plan.row.stride[k] * plan.row_spacing;
   const auto run = [&](uint32_t splits) {
     const dim3 grid(ceil_div(args.slot_count, args.grid.lanes.slots), splits);
-    direct_kernel<T, kStep><<<grid, kThreads, 0, stream>>>(args);
+    Launch{grid, kThreads, stream, 0, args.joins}(direct_kernel<T, kStep>, args);
   };
 
   for_each_piece(plan.steps, 0, [&](const Layout<2>& steps, const Offsets<2>& origin) {
@@ -248,13 +278,13 @@ void launch_steps(const Problem& problem, const Direct& plan, void* workspace,
     }
     args.steps = Indexer<2, int64_t>(steps);
     args.step_count = steps.count();
-    args.steps_per_block = round_up(ceil_div(args.step_count, plan.splits), plan.lanes.sum);
-    run(plan.splits);
-    if (workspace) args.partials += int64_t{plan.splits} * args.slot_count * Shape::kRows;
+    args.steps_per_block = round_up(ceil_div(args.step_count, plan.lanes.splits), plan.lanes.sum);
+    run(plan.lanes.splits);
+    if (workspace) args.partials += int64_t{plan.lanes.splits} * args.slot_count * Shape::kRows;
   });
   if (!workspace) return;
   const uint32_t summers = std::min<uint32_t>(std::bit_ceil(ceil_div(plan.partials, 4)), kThreads);
-  args.grid = LaneGrid({kThreads / summers, summers, false});
+  args.grid = LaneGrid({kThreads / summers, summers});
   args.partials = static_cast<Wide<T>*>(workspace);
   args.step_count = plan.partials;
   args.joins = true;

@@ -4,7 +4,7 @@
 
 namespace fastpw::matvec {
 
-void launch(const Problem& problem, const Outer& /*plan*/, cudaStream_t stream) {
+void launch(const Problem& problem, const Outer& /*plan*/, const Device& device) {
   pointwise::Problem product{.dtype = problem.dtype, .inputs = 2};
   product.operands[0] = {.data = problem.out, .dtype = problem.dtype};
   for (const int f : {kA, kB}) {
@@ -14,7 +14,7 @@ void launch(const Problem& problem, const Outer& /*plan*/, cudaStream_t stream) 
   for (const auto& dim : problem.outputs.dims()) {
     product.layout.append({dim.size, {dim.stride[kOut], dim.stride[kA], dim.stride[kB]}});
   }
-  pointwise::multiply(product, problem.alpha, stream);
+  pointwise::multiply(product, problem.alpha, device);
 }
 
 }  // namespace fastpw::matvec

@@ -1,7 +1,7 @@
-// Decides what each thread of the direct kernel loads, and how threads share the work.
+// Decides what each thread of the direct kernel loads, and in which order threads take outputs.
 #include <algorithm>
-#include <bit>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "kernels/matvec/plan.h"
@@ -11,14 +11,15 @@ namespace {
 
 // Thresholds, measured on an H100.
 
-// Threads of a block share a sum until there are this many blocks.
-constexpr int64_t kBlocksPerMultiprocessor = 16;
-// With fewer blocks than this, several blocks share a sum too.
-constexpr int64_t kSplitBelowPerMultiprocessor = 3;
-constexpr int64_t kSplitToPerMultiprocessor = 8;
-constexpr int64_t kSplitColumnsToPerMultiprocessor = 12;
-// Lanes along the outputs keep at least this many bytes together.
-constexpr int64_t kMinColumnBytes = 256;
+// Shorter sums are not worth peeling.
+constexpr int64_t kPeeledMinBytes = 256;
+// Small problems, and middling ones with few outputs, need threads more than they need reuse. These
+// count per multiprocessor.
+constexpr int64_t kDotMaxProducts = 2 << 10;
+constexpr int64_t kFewOutputs = 4;
+constexpr int64_t kFewOutputsMaxProducts = 32 << 10;
+// Threads go in the output's order while L1 can hold what that keeps apart of the large factor.
+constexpr int64_t kByOutputMaxRow = 64;
 
 using OutputDim = Dim<kOperands>;
 
@@ -56,9 +57,11 @@ struct Blocking {
   Step step;
   int a;    // The factor that varies along a thread's outputs.
   int row;  // The dimension along which they lie, or the rank for none.
+  int64_t row_spacing = 1;
 };
 
-Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int large) {
+Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int large,
+                         const Device& device) {
   const auto& outputs = problem.outputs;
   const int small = kA + kB - large;
   const std::array aligned{is_vector_aligned(problem, kA), is_vector_aligned(problem, kB)};
@@ -72,23 +75,47 @@ Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int la
     }
   }
 
+  const int64_t bytes = size_of(problem.dtype);
   const auto has_vectors = [&](int f) { return aligned[f] && summed[0].stride[f] == 1; };
+  const bool vectors = has_vectors(kA) && has_vectors(kB);
+  const auto peels = [&](int f) {
+    return summed.rank() == 1 && summed[0].stride[f] == 1 && summed[0].size <= kLaunchCount &&
+           (has_vectors(f) || summed[0].size * bytes >= kPeeledMinBytes);
+  };
+  const bool few_outputs =
+      outputs.count() < kFewOutputs * device.multiprocessors && summed[0].stride[large] == 1;
+  const bool takes_rows =
+      summed.count() > (few_outputs ? kFewOutputsMaxProducts : kDotMaxProducts) *
+                           device.multiprocessors / outputs.count();
   // Best is to reuse the large factor, if anything shares it.
   for (const int a : {small, large}) {
     const int row = outputs.find([&](const auto& dim) { return is_row_of(dim, a); });
-    if (row == outputs.rank()) continue;
-    const bool vectors = has_vectors(a) && has_vectors(large);
-    return {vectors ? Step::kRowVectors : Step::kRowElements, a, row};
+    if (row == outputs.rank() || !takes_rows) continue;
+    if (vectors) return {Step::kRowVectors, a, row};
+    if (!peels(a) || !peels(large)) return {Step::kRowElements, a, row};
+    const int64_t spacing = kVectorBytes / std::gcd(outputs[row].stride[a] * bytes, kVectorBytes);
+    if (outputs[row].size >= 2 * spacing) return {Step::kRowPeeled, a, row, spacing};
   }
-  return {has_vectors(large) ? Step::kDotVectors : Step::kDotElements, large, outputs.rank()};
+  if (vectors) return {Step::kDotVectors, large, outputs.rank()};
+  return {peels(large) ? Step::kDotPeeled : Step::kDotElements, large, outputs.rank()};
+}
+
+// Whether short rows of the output lie further apart in `large` than some batches of them do.
+bool has_batches_inside(const Problem& problem, int large) {
+  const OutputDim row = problem.outputs[0];
+  return row.size <= kByOutputMaxRow &&
+         std::ranges::any_of(problem.outputs.dims(), [&](const auto& dim) {
+           return dim.stride[large] != 0 && dim.stride[large] < row.stride[large];
+         });
 }
 
 // Orders the slots so that neighbouring threads read neighbouring, or the same, parts of `large`.
-Layout<kOperands> order_slots(Layout<kOperands> slots, const OutputDim& row, int rows, int large,
+Layout<kOperands> order_slots(Layout<kOperands> slots, const Direct& plan, int rows, int large,
                               bool by_output) {
-  OutputDim groups = in_groups_of(rows, row);
-  groups.stride[kRow] = rows;
-  slots.append(groups);
+  OutputDim row = plan.row;
+  row.stride[kRow] = 1;
+  slots.append({plan.row_spacing, row.stride});
+  slots.append(in_groups_of(int64_t{rows} * plan.row_spacing, row));
   if (by_output) {
     slots.sort_by([](const OutputDim& dim) { return dim.stride[kOut]; });
     return slots;
@@ -106,29 +133,6 @@ Layout<kOperands> order_slots(Layout<kOperands> slots, const OutputDim& row, int
     slots.insert(0, {warp, dim.stride});
   }
   return slots;
-}
-
-Lanes choose_lanes(const Direct& plan, const StepShape& shape, bool sum_fastest, int element_bytes,
-                   const Device& device) {
-  const int64_t slots = plan.slots.count();
-  const int64_t steps = plan.steps.count();
-  const int64_t threads = kBlocksPerMultiprocessor * device.multiprocessors * kThreads;
-  const int64_t step_bytes = int64_t{shape.depth} * element_bytes;
-  int64_t sum = 1;
-  if (sum_fastest) {
-    while (sum < kWarpSize &&
-           (sum * shape.unroll < steps || (sum * step_bytes < kSectorBytes && 2 * sum <= steps))) {
-      sum *= 2;
-    }
-  }
-  const int64_t fewest_slots =
-      sum_fastest ? 1 : kMinColumnBytes / (int64_t{shape.rows} * element_bytes);
-  const int64_t most =
-      kThreads / std::clamp<int64_t>(std::min(fewest_slots, slots), 1, int64_t{kWarpSize} * 2);
-  while (sum < most && sum * slots < threads && sum * shape.unroll < steps) {
-    sum = std::min(2 * sum, most);
-  }
-  return {static_cast<uint32_t>(kThreads / sum), static_cast<uint32_t>(sum), sum_fastest};
 }
 
 template <int N>
@@ -152,13 +156,12 @@ Direct plan_direct(const Problem& problem, const Device& device) {
     return dim.stride[large] != 0 ? dim.stride[large] : std::numeric_limits<int64_t>::max();
   });
   plan.steps.coalesce();
-  const Blocking blocking = choose_blocking(problem, plan.steps, large);
+  const Blocking blocking = choose_blocking(problem, plan.steps, large, device);
   const int b = kA + kB - blocking.a;
-  const int element_bytes = size_of(problem.dtype);
-  const StepShape shape = shape_of(blocking.step, element_bytes);
+  const StepShape shape = shape_of(blocking.step, size_of(problem.dtype));
   plan.step = blocking.step;
   plan.b_stride = plan.steps[0].stride[b];
-  plan.b_vectors = plan.b_stride == 1 && is_vector_aligned(problem, b);
+  plan.row_spacing = blocking.row_spacing;
 
   const int64_t sum_stride = plan.steps[0].stride[large];
   const bool sum_fastest =
@@ -168,19 +171,12 @@ Direct plan_direct(const Problem& problem, const Device& device) {
   plan.steps.insert(0, in_groups_of(shape.depth, plan.steps.take(0)));
   Layout<kOperands> others = problem.outputs;
   plan.row = others.take(blocking.row);
-  plan.slots = order_slots(others, plan.row, shape.rows, large, by_output);
-  plan.lanes = choose_lanes(plan, shape, sum_fastest, element_bytes, device);
-
-  const int64_t blocks = ceil_div(plan.slots.count(), plan.lanes.slots);
-  const int64_t rounds = plan.steps.count() / (int64_t{plan.lanes.sum} * shape.unroll);
-  if (blocks < kSplitBelowPerMultiprocessor * device.multiprocessors && rounds > 4) {
-    plan.splits =
-        std::min((sum_fastest ? kSplitToPerMultiprocessor : kSplitColumnsToPerMultiprocessor) *
-                     device.multiprocessors / blocks,
-                 rounds / 2);
-  }
+  plan.slots =
+      order_slots(others, plan, shape.rows, large, by_output || has_batches_inside(problem, large));
+  plan.lanes = choose_lanes(plan, sum_fastest, problem, device);
   plan.partials = 0;
-  for_each_piece(plan.steps, 0, [&](const auto&, const auto&) { plan.partials += plan.splits; });
+  for_each_piece(plan.steps, 0,
+                 [&](const auto&, const auto&) { plan.partials += plan.lanes.splits; });
   if (plan.partials > 1) {
     plan.workspace_bytes =
         plan.slots.count() * shape.rows * plan.partials * wide_size_of(problem.dtype);

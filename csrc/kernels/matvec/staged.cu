@@ -119,8 +119,43 @@ __device__ void compute(const StagedArgs<T>& args, const T* a, const T* b, uint3
   }
 }
 
+// For sums of any length in which factor `Shared` is the same for all items. A thread loads it once
+// for several of them.
+template <typename T, int Shared>
+__device__ void compute_sharing(const StagedArgs<T>& args, const T* shared, const T* own,
+                                uint32_t items, const Array<uint32_t, kStagedOperands>& origin) {
+  constexpr int kBatch = 4;
+  constexpr int kOwn = kA + kB - Shared;
+  const uint32_t first_item = args.inner_count.divide(threadIdx.x);
+  if (first_item >= args.items_per_round) return;
+  for (uint32_t place = args.inner_count.modulo(threadIdx.x); place < args.inner_count.value();
+       place += kThreads) {
+    const auto offset = args.inner(place);
+    for (uint32_t first = first_item; first < items; first += kBatch * args.items_per_round) {
+      const auto item = [&](int i) { return first + i * args.items_per_round; };
+      const auto at = [&](int k, int i) {
+        return offset[k] + lesser(item(i), items - 1) * args.item_stride[k];
+      };
+      Wide<T> sums[kBatch]{};
+#pragma unroll 2
+      for (uint32_t k = 0; k < args.depth; ++k) {
+        const Wide<T> factor = widen(shared[offset[Shared] + k * args.sum_stride[Shared]]);
+        FASTPW_UNROLL
+        for (int i = 0; i < kBatch; ++i)
+          sums[i] += factor * widen(own[at(kOwn, i) + k * args.sum_stride[kOwn]]);
+      }
+      FASTPW_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (item(i) < items)
+          args.epilogue.out[origin[kOut] + at(kOut, i)] =
+              args.epilogue(sums[i], origin[kBias] + at(kBias, i));
+      }
+    }
+  }
+}
+
 // `Depth` is the length of the sum, or 0 if that is too long to unroll.
-template <typename T, int Depth>
+template <typename T, int Depth, int Shared = -1>
 __global__ void __launch_bounds__(kThreads)
     staged_kernel(const __grid_constant__ StagedArgs<T> args) {
   extern __shared__ uint4 memory[];
@@ -148,25 +183,29 @@ __global__ void __launch_bounds__(kThreads)
   b.copy_scattered(args.scattered[kB], args.scattered_count[kB], items);
   __pipeline_wait_prior(0);
   __syncthreads();
-  compute<T, Depth>(args, a.to, b.to, items, origin);
+  if constexpr (Shared < 0) {
+    compute<T, Depth>(args, a.to, b.to, items, origin);
+  } else {
+    compute_sharing<T, Shared>(args, Shared == kA ? a.to : b.to, Shared == kA ? b.to : a.to, items,
+                               origin);
+  }
 }
 
 }  // namespace
 
-void launch(const Problem& problem, const Staged& plan, cudaStream_t stream) {
+void launch(const Problem& problem, const Staged& plan, const Device& device) {
   visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
     const Dim<2> sum = plan.summed;
-    const uint32_t inner = plan.inner.count();
     StagedArgs<T> args{
         .epilogue = Epilogue<T>(problem),
         .inner = Indexer<kStagedOperands>(plan.inner),
         .outer = Indexer<kStagedOperands>(plan.outer),
-        .inner_count = Divisor(inner),
+        .inner_count = Divisor(plan.inner.count()),
         .tiles = Divisor(ceil_div(plan.tiled.size, plan.items)),
         .depth = static_cast<uint32_t>(sum.size),
         .items = static_cast<uint32_t>(plan.tiled.size),
         .items_per_tile = plan.items,
-        .items_per_round = greater(kThreads / plan.sum_lanes / inner, 1U),
+        .items_per_round = plan.items_per_round,
         .sum_lane_bits = static_cast<uint32_t>(std::countr_zero(plan.sum_lanes)),
         .b_bytes_from = static_cast<uint32_t>(plan.shared_bytes[kA]),
     };
@@ -185,9 +224,10 @@ void launch(const Problem& problem, const Staged& plan, cudaStream_t stream) {
     constexpr void (*kByDepth[])(StagedArgs<T>) = {staged_kernel<T, 0>, staged_kernel<T, 1>,
                                                    staged_kernel<T, 2>, staged_kernel<T, 3>,
                                                    staged_kernel<T, 4>};
-    const auto kernel = kByDepth[sum.size <= 4 ? sum.size : 0];
+    auto kernel = kByDepth[sum.size <= kMaxUnrolledDepth ? sum.size : 0];
+    if (plan.shared) kernel = plan.shared == kA ? staged_kernel<T, 0, kA> : staged_kernel<T, 0, kB>;
     kernel<<<args.tiles.value() * plan.outer.count(), kThreads,
-             plan.shared_bytes[kA] + plan.shared_bytes[kB], stream>>>(args);
+             plan.shared_bytes[kA] + plan.shared_bytes[kB], device.stream>>>(args);
   });
 }
 

@@ -1,10 +1,11 @@
-// One thread of the kernel for operands whose every run is an aligned vector or one repeated
-// value: contiguous tensors, slices of rows, and most broadcasts.
+// One thread of the kernel for operands that are either broadcast or an aligned vector in every
+// run: contiguous tensors, slices of rows, and most broadcasts.
 #pragma once
 
 #include "kernels/common/indexer.h"
 #include "kernels/pointwise/functor.h"
 #include "kernels/pointwise/plan.h"
+#include "kernels/pointwise/short_rows.h"
 
 namespace fastpw::pointwise {
 
@@ -21,13 +22,17 @@ class Aligned {
 
  public:
   Aligned(const F& functor, const Problem& problem, const Plan& plan)
-      : functor_(functor), indexer_(plan.layout), count_(plan.layout.count()) {
+      : functor_(functor),
+        indexer_(plan.layout),
+        count_(plan.layout.count()),
+        short_rows_(plan.layout[0].size) {
     for (int k = 0; k < F::kOperands; ++k) {
       data_[k] = static_cast<T*>(problem.operands[k].data);
       dtype_[k] = problem.operands[k].dtype;
       narrow_[k] = data_[k] && dtype_[k] != problem.dtype;
       constant_[k] = problem.operands[k].constant;
-      repeats_[k] = !data_[k] || plan.layout[0].stride[k] == 0;
+      gathered_[k] = (plan.gathered >> k & 1U) != 0;
+      repeats_[k] = !data_[k] || plan.layout[0].stride[k] == 0 || gathered_[k];
     }
   }
 
@@ -43,11 +48,11 @@ class Aligned {
     }
     FASTPW_UNROLL
     for (int r = 0; r < kRuns; ++r) {
-      if (items[r] + kRun <= count_) compute<kRun>(places[r], inputs[r]);
+      if (items[r] + kRun <= count_) compute<kRun>(items[r], places[r], inputs[r]);
     }
     if (block == 0 && thread < count_ % kRun) {
       const Place place = indexer_(count_ - 1 - thread);
-      compute<1>(place, load<1>(place));
+      compute<1>(0, place, load<1>(place));
     }
   }
 
@@ -89,7 +94,7 @@ class Aligned {
   }
 
   template <int Run>
-  FASTPW_HD void compute(const Place& place, const Inputs& inputs) const {
+  FASTPW_HD void compute(uint32_t item, const Place& place, const Inputs& inputs) const {
     Array<Array<Wide<T>, Run>, F::kInputs> values;
     FASTPW_UNROLL
     for (int i = 0; i < F::kInputs; ++i) {
@@ -99,7 +104,14 @@ class Aligned {
         for (int j = 0; j < Run; ++j)
           values[i][j] = widen(bit_cast<Pack<S, kVectorBytes / sizeof(S)>>(words)[j]);
       };
-      if (!kWidens || !narrow_[k]) {
+      if (F::kInputs > 1 && Run > 1 && gathered_[k]) {
+        // Loading the first elements of all runs has brought the others into L1.
+        const uint32_t column = indexer_.size[0].modulo(item);
+        values[i][0] = widen(bit_cast<Pack<T, kRun>>(inputs[i])[0]);
+        FASTPW_UNROLL
+        for (int j = 1; j < Run; ++j)
+          values[i][j] = widen(data_[k][place[k] + short_rows_.distance(indexer_, k, column, j)]);
+      } else if (!kWidens || !narrow_[k]) {
         read(Type<T>{}, repeats_[k] ? repeated(inputs[i]) : inputs[i]);
       } else if constexpr (sizeof(T) == 8) {
         read(Type<std::conditional_t<kIsFloating<T>, float, int32_t>>{}, inputs[i]);
@@ -118,9 +130,11 @@ class Aligned {
   F functor_;
   Indexer<F::kOperands> indexer_;
   uint32_t count_;
+  ShortRows short_rows_;
   T* data_[F::kOperands];
   Constant constant_[F::kOperands];
   bool repeats_[F::kOperands];
+  bool gathered_[F::kOperands];
   bool narrow_[F::kOperands];
   DType dtype_[F::kOperands];
 };

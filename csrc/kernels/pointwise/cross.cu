@@ -4,26 +4,26 @@
 
 namespace fastpw::pointwise {
 
-const char* cross(const Problem& problem, cudaStream_t stream) {
+const char* cross(const Problem& problem, const Device& device) {
   return visit_number(problem.dtype,
-                      [&]<typename T>(Type<T>) { return run(Cross<T>{}, problem, stream); });
+                      [&]<typename T>(Type<T>) { return run(Cross<T>{}, problem, device); });
 }
 
-const char* cross_backward(const Problem& problem, cudaStream_t stream) {
+const char* cross_backward(const Problem& problem, const Device& device) {
   return visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
-    return run(CrossGradients<T>{}, problem, stream);
+    return run(CrossGradients<T>{}, problem, device);
   });
 }
 
-const char* unit_cross(const Problem& problem, double eps, cudaStream_t stream) {
+const char* unit_cross(const Problem& problem, double eps, const Device& device) {
   return visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
-    return run(UnitCross<T>{{}, static_cast<Wide<T>>(eps)}, problem, stream);
+    return run(UnitCross<T>{{}, static_cast<Wide<T>>(eps)}, problem, device);
   });
 }
 
-const char* unit_cross_backward(const Problem& problem, double eps, cudaStream_t stream) {
+const char* unit_cross_backward(const Problem& problem, double eps, const Device& device) {
   return visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
-    return run(UnitCrossGradients<T>{{}, static_cast<Wide<T>>(eps)}, problem, stream);
+    return run(UnitCrossGradients<T>{{}, static_cast<Wide<T>>(eps)}, problem, device);
   });
 }
 

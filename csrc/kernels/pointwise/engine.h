@@ -4,6 +4,7 @@
 
 #include "kernels/pointwise/aligned.h"
 #include "kernels/pointwise/plan.h"
+#include "kernels/pointwise/small.h"
 #include "kernels/pointwise/strided.h"
 
 namespace fastpw::pointwise {
@@ -25,19 +26,27 @@ void launch(const Thread& body, uint32_t blocks, cudaStream_t /*stream*/) {
 }
 #endif
 
+template <typename F>
+void launch(const F& functor, const Problem& problem, const Plan& plan, cudaStream_t stream) {
+  if (plan.kernel == Kernel::kSmall) {
+    return launch(Small<F>(functor, problem, plan), plan.blocks, stream);
+  }
+  if constexpr (F::kComponents == 1) {
+    if (plan.kernel == Kernel::kAligned) {
+      return launch(Aligned<F>(functor, problem, plan), plan.blocks, stream);
+    }
+    if (plan.kernel == Kernel::kConverting) {
+      return launch(Strided<F, true>(functor, problem, plan), plan.blocks, stream);
+    }
+  }
+  launch(Strided<F, false>(functor, problem, plan), plan.blocks, stream);
+}
+
 // Returns the kernel's name.
 template <typename F>
-const char* run(const F& functor, const Problem& whole, cudaStream_t stream) {
-  return for_each_launch(whole, [&](const Problem& problem, const Plan& plan) {
-    if constexpr (F::kComponents == 1) {
-      if (plan.kernel == Kernel::kAligned) {
-        return launch(Aligned<F>(functor, problem, plan), plan.blocks, stream);
-      }
-      if (plan.kernel == Kernel::kConverting) {
-        return launch(Strided<F, true>(functor, problem, plan), plan.blocks, stream);
-      }
-    }
-    launch(Strided<F, false>(functor, problem, plan), plan.blocks, stream);
+const char* run(const F& functor, const Problem& whole, const Device& device) {
+  return for_each_launch(whole, device, [&](const Problem& problem, const Plan& plan) {
+    launch(functor, problem, plan, device.stream);
   });
 }
 

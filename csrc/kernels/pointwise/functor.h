@@ -19,6 +19,14 @@ struct Functor {
   static constexpr int kOutputs = Outputs;
   static constexpr int kOperands = Inputs + Outputs;
   static constexpr int kComponents = Components;
+
+  static FASTPW_HD auto& component(auto& value, [[maybe_unused]] int c) {
+    if constexpr (Components == 1) {
+      return value;
+    } else {
+      return value[c];
+    }
+  }
 };
 
 // A branch per element costs more than most arithmetic. So a functor may take one of these as a

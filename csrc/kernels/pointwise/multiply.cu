@@ -13,9 +13,9 @@ struct Multiply : Functor<T, 2> {
 
 }  // namespace
 
-const char* multiply(const Problem& problem, double scale, cudaStream_t stream) {
+const char* multiply(const Problem& problem, double scale, const Device& device) {
   return visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
-    return run(Multiply<T>{{}, static_cast<Wide<T>>(scale)}, problem, stream);
+    return run(Multiply<T>{{}, static_cast<Wide<T>>(scale)}, problem, device);
   });
 }
 

@@ -13,32 +13,32 @@ struct Exponent {
 };
 
 // result <- base, exponent
-const char* pow(const Problem& problem, cudaStream_t stream);
+const char* pow(const Problem& problem, const Device& device);
 // result <- base
-const char* pow(const Problem& problem, const Exponent& exponent, cudaStream_t stream);
+const char* pow(const Problem& problem, const Exponent& exponent, const Device& device);
 // base's gradient, exponent's gradient <- gradient, base, exponent
-const char* pow_backward(const Problem& problem, cudaStream_t stream);
+const char* pow_backward(const Problem& problem, const Device& device);
 // base's gradient <- gradient, base; the derivative is factor * base ** exponent
 const char* pow_backward(const Problem& problem, double factor, const Exponent& exponent,
-                         cudaStream_t stream);
+                         const Device& device);
 
 // result <- dividend, divisor
-const char* remainder(const Problem& problem, cudaStream_t stream);
+const char* remainder(const Problem& problem, const Device& device);
 // result <- dividend; an integer divisor must not be 0
-const char* remainder(const Problem& problem, Constant divisor, cudaStream_t stream);
+const char* remainder(const Problem& problem, Constant divisor, const Device& device);
 // divisor's gradient <- gradient, dividend, divisor
-const char* remainder_backward(const Problem& problem, cudaStream_t stream);
+const char* remainder_backward(const Problem& problem, const Device& device);
 
 // result <- a, b; outer products
-const char* multiply(const Problem& problem, double scale, cudaStream_t stream);
+const char* multiply(const Problem& problem, double scale, const Device& device);
 
 // result <- a, b
-const char* cross(const Problem& problem, cudaStream_t stream);
+const char* cross(const Problem& problem, const Device& device);
 // a's gradient, b's gradient <- gradient, a, b
-const char* cross_backward(const Problem& problem, cudaStream_t stream);
+const char* cross_backward(const Problem& problem, const Device& device);
 // result <- a, b
-const char* unit_cross(const Problem& problem, double eps, cudaStream_t stream);
+const char* unit_cross(const Problem& problem, double eps, const Device& device);
 // a's gradient, b's gradient <- gradient, a, b
-const char* unit_cross_backward(const Problem& problem, double eps, cudaStream_t stream);
+const char* unit_cross_backward(const Problem& problem, double eps, const Device& device);
 
 }  // namespace fastpw::pointwise

@@ -6,6 +6,13 @@
 namespace fastpw::pointwise {
 namespace {
 
+// Thresholds, measured on an H100.
+
+// An item to a thread is quickest up to this many elements a multiprocessor, times the square of
+// the bytes that each loads: the wider they are, the longer it keeps up.
+constexpr int64_t kSmallElements = 250;
+constexpr int64_t kSmallAlignedElements = 150;
+constexpr int64_t kSmallMaxBytes = 8;
 // Below this many bytes in the fastest dimension, L1 serves a transposed operand without tiles.
 constexpr int64_t kTileMinRowBytes = 64;
 // A tile takes one cache line of a transposed operand from each of its columns.
@@ -23,8 +30,7 @@ bool is_linear(const Layout<kMaxOperands>& layout, int k) {
   return true;
 }
 
-bool suits_aligned(const Problem& problem) {
-  const auto& layout = problem.layout;
+bool suits_aligned(const Problem& problem, const Layout<kMaxOperands>& layout) {
   const int run = kVectorBytes / size_of(problem.dtype);
   if (problem.components > 1 || (layout.rank() > 1 && layout[0].size % run != 0)) return false;
   for (int k = 0; k < problem.outputs + problem.inputs; ++k) {
@@ -40,6 +46,25 @@ bool suits_aligned(const Problem& problem) {
       return false;
   }
   return true;
+}
+
+// Rows need not be whole runs if only broadcast inputs tell one from the next. Returns those
+// inputs, or 0 if that does not make the problem aligned.
+uint32_t gathered_inputs(const Problem& problem) {
+  Layout<kMaxOperands> layout = problem.layout;
+  Dim<kMaxOperands> plane = layout.take(0);
+  const Dim<kMaxOperands> rows = layout.take(0);
+  if (problem.inputs == 1 || plane.size >= kShortRow) return 0;
+  uint32_t gathered = 0;
+  for (int k = 0; k < kMaxOperands; ++k) {
+    if (rows.stride[k] == plane.stride[k] * plane.size) continue;
+    if (k < problem.outputs || plane.stride[k] * rows.stride[k] != 0) return 0;
+    gathered |= 1U << k;
+    plane.stride[k] = 0;
+  }
+  plane.size *= rows.size;
+  layout.insert(0, plane);
+  return suits_aligned(problem, layout) ? gathered : 0;
 }
 
 // The dimension along which a large input is contiguous though the outputs are not, or 0.
@@ -104,21 +129,16 @@ void plan_tiles(const Problem& problem, int transposed, int run, int runs_per_bl
   plan.blocks = plan.tiles_across * ceil_div(rows, 1 << row_bits);
 }
 
-}  // namespace
-
-const char* Plan::name() const {
-  if (converts) return "pointwise.converting";
-  if (kernel == Kernel::kAligned) return layout.rank() > 1 ? "pointwise.aligned" : "pointwise.flat";
-  return walk == Walk::kTiles ? "pointwise.tiled" : "pointwise.strided";
-}
-
-Plan choose(const Problem& problem) {
+Plan plan_runs(const Problem& problem) {
   Plan plan;
   plan.layout = problem.layout;
   plan.converts = std::ranges::any_of(problem.operands, [&](const Operand& operand) {
     return operand.data && operand.dtype != problem.dtype;
   });
-  if (!suits_aligned(problem)) plan.kernel = plan.converts ? Kernel::kConverting : Kernel::kStrided;
+  if (!suits_aligned(problem, problem.layout)) {
+    plan.gathered = gathered_inputs(problem);
+    if (plan.gathered == 0) plan.kernel = plan.converts ? Kernel::kConverting : Kernel::kStrided;
+  }
 
   const int run = run_length(plan.kernel, size_of(problem.dtype), problem.components);
   const int runs_per_block = kThreads * runs_per_thread(problem.inputs, problem.components);
@@ -137,6 +157,27 @@ Plan choose(const Problem& problem) {
   }
   plan.blocks = ceil_div(plan.layout.count() + plan.lead, run * runs_per_block);
   return plan;
+}
+
+}  // namespace
+
+const char* Plan::name() const {
+  if (converts) return "pointwise.converting";
+  if (kernel == Kernel::kSmall) return "pointwise.small";
+  if (kernel == Kernel::kAligned) return layout.rank() > 1 ? "pointwise.aligned" : "pointwise.flat";
+  return walk == Walk::kTiles ? "pointwise.tiled" : "pointwise.strided";
+}
+
+Plan choose(const Problem& problem, const Device& device) {
+  const Plan plan = plan_runs(problem);
+  const int64_t bytes =
+      std::min<int64_t>(int64_t{problem.inputs} * size_of(problem.dtype), kSmallMaxBytes);
+  const int64_t most = (plan.kernel == Kernel::kAligned ? kSmallAlignedElements : kSmallElements) *
+                       bytes * bytes * device.multiprocessors;
+  if (plan.converts || problem.layout.count() * problem.components > most) return plan;
+  return {.kernel = Kernel::kSmall,
+          .layout = problem.layout,
+          .blocks = ceil_div<uint32_t>(problem.layout.count(), kThreads)};
 }
 
 }  // namespace fastpw::pointwise

@@ -12,6 +12,7 @@ namespace fastpw::pointwise {
 
 inline constexpr int kMaxOperands = 5;
 inline constexpr int kThreads = 256;
+inline constexpr int64_t kShortRow = 1 << 15;
 
 struct Operand {
   void* data = nullptr;  // Without data, an input is `constant` and an output is not wanted.
@@ -30,7 +31,8 @@ struct Problem {
 };
 
 enum class Kernel : uint8_t {
-  kAligned,     // Each run of each operand is an aligned vector, or one value.
+  kSmall,       // An item to a thread, with any strides.
+  kAligned,     // Each run of each operand is an aligned vector, or broadcast.
   kStrided,     // Any strides.
   kConverting,  // Any strides and dtypes.
 };
@@ -69,8 +71,9 @@ struct Plan {
   bool converts = false;
   Layout<kMaxOperands> layout;
   uint32_t blocks = 0;
-  uint32_t lead = 0;    // kRuns: the first run is this much shorter, which aligns the others.
-  uint32_t linear = 0;  // Bit k: operand k has one stride through all dimensions.
+  uint32_t lead = 0;      // kRuns: the first run is this much shorter, which aligns the others.
+  uint32_t linear = 0;    // Bit k: operand k has one stride through all dimensions.
+  uint32_t gathered = 0;  // Bit k, for kAligned: input k is broadcast, but changes within a run.
   int tile_row_bits = 0;
   uint32_t tiles_across = 1;
 
@@ -78,11 +81,11 @@ struct Plan {
 };
 
 // `problem` must fit one launch.
-Plan choose(const Problem& problem);
+Plan choose(const Problem& problem, const Device& device);
 
 // Calls `launch(piece, plan)` for each launch that `problem` needs, and names the last one.
 template <typename Launch>
-const char* for_each_launch(const Problem& problem, Launch&& launch) {
+const char* for_each_launch(const Problem& problem, const Device& device, Launch&& launch) {
   const char* name = nullptr;
   for_each_piece(problem.layout, kMaxOperands, [&](const auto& layout, const auto& origin) {
     Problem piece = problem;
@@ -91,7 +94,7 @@ const char* for_each_launch(const Problem& problem, Launch&& launch) {
       Operand& operand = piece.operands[k];
       operand.data = advance(operand.data, origin[k], operand.dtype);
     }
-    const Plan plan = choose(piece);
+    const Plan plan = choose(piece, device);
     launch(piece, plan);
     name = plan.name();
   });

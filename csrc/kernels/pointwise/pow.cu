@@ -4,9 +4,9 @@
 
 namespace fastpw::pointwise {
 
-const char* pow(const Problem& problem, cudaStream_t stream) {
+const char* pow(const Problem& problem, const Device& device) {
   return visit_number(problem.dtype,
-                      [&]<typename T>(Type<T>) { return run(Power<T>{}, problem, stream); });
+                      [&]<typename T>(Type<T>) { return run(Power<T>{}, problem, device); });
 }
 
 }  // namespace fastpw::pointwise

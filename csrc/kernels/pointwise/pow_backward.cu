@@ -4,11 +4,11 @@
 
 namespace fastpw::pointwise {
 
-const char* pow_backward(const Problem& problem, cudaStream_t stream) {
+const char* pow_backward(const Problem& problem, const Device& device) {
   return visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
     const auto& outputs = problem.operands;
     return run(PowerGradients<T>{{}, outputs[0].data != nullptr, outputs[1].data != nullptr},
-               problem, stream);
+               problem, device);
   });
 }
 

@@ -4,9 +4,9 @@
 
 namespace fastpw::pointwise {
 
-const char* pow(const Problem& problem, const Exponent& exponent, cudaStream_t stream) {
+const char* pow(const Problem& problem, const Exponent& exponent, const Device& device) {
   return visit_number(problem.dtype, [&]<typename T>(Type<T>) {
-    return visit_power<T>(exponent, [&](const auto& power) { return run(power, problem, stream); });
+    return visit_power<T>(exponent, [&](const auto& power) { return run(power, problem, device); });
   });
 }
 

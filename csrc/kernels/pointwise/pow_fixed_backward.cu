@@ -5,11 +5,11 @@
 namespace fastpw::pointwise {
 
 const char* pow_backward(const Problem& problem, double factor, const Exponent& exponent,
-                         cudaStream_t stream) {
+                         const Device& device) {
   return visit_floating(problem.dtype, [&]<typename T>(Type<T>) {
     return visit_power<T>(exponent, [&]<typename Base>(const Base& power) {
       return run(FixedPowerGradient<Base>{{}, power, static_cast<Wide<T>>(factor)}, problem,
-                 stream);
+                 device);
     });
   });
 }

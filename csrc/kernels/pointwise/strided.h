@@ -8,6 +8,7 @@
 #include "kernels/pointwise/fetched.h"
 #include "kernels/pointwise/functor.h"
 #include "kernels/pointwise/plan.h"
+#include "kernels/pointwise/short_rows.h"
 
 namespace fastpw::pointwise {
 
@@ -53,7 +54,7 @@ class Strided {
         indexer_(plan.layout),
         count_(plan.layout.count()),
         rows_(count_ / plan.layout[0].size),
-        row_reciprocal_(short_row_reciprocal(plan.layout[0].size)),
+        short_rows_(plan.layout[0].size),
         plane_(plan.layout[0].size * plan.layout[1].size),
         lead_(plan.lead),
         linear_(plan.linear),
@@ -82,11 +83,6 @@ class Strided {
   }
 
  private:
-  // Exact for numerators below 2^16.
-  static uint32_t short_row_reciprocal(int64_t width) {
-    return width > 1 && width < (1 << 15) ? ceil_div(int64_t{1} << 32, width) : 0;
-  }
-
   struct Run {
     uint32_t first;
     int length;
@@ -100,15 +96,6 @@ class Strided {
     Fetched<kRun, Converting ? 8 : sizeof(T)> component[kComponents];
     Form form;
   };
-
-  template <typename V>
-  static FASTPW_HD auto& component_of(V& value, int c) {
-    if constexpr (kComponents == 1) {
-      return value;
-    } else {
-      return value[c];
-    }
-  }
 
   [[nodiscard]] FASTPW_HD Run locate(uint32_t block, uint32_t slot) const {
     const Divisor& width = indexer_.size[0];
@@ -137,7 +124,7 @@ class Strided {
     run.offset = indexer_(run.first);
     run.column = width.modulo(run.first);
     const bool within_row = run.column + kRun <= width.value();
-    run.spans_rows = !within_row && run.length == kRun && row_reciprocal_ != 0 &&
+    run.spans_rows = !within_row && run.length == kRun && short_rows_.are_short() &&
                      (indexer_.last == 1 || plane_.modulo(run.first) + kRun <= plane_.value());
     run.regular = run.length < kRun ? 0 : (within_row ? ~0U : linear_);
     return run;
@@ -154,13 +141,9 @@ class Strided {
       return result;
     }
     if (run.spans_rows) {
-      // Each end of a row that the run passes moves the offset on by the same amount.
-      const uint32_t carry = indexer_.stride[1][K] - (indexer_.size[0].value() * step);
       FASTPW_UNROLL
-      for (int j = 0; j < kRun; ++j) {
-        const uint32_t rows = multiply_high(run.column + j, row_reciprocal_);
-        result[j] = run.offset[K] + (j * step) + (rows * carry);
-      }
+      for (int j = 0; j < kRun; ++j)
+        result[j] = run.offset[K] + short_rows_.distance(indexer_, K, run.column, j);
       return result;
     }
     const uint32_t hop = walk_ == Walk::kInterleaved ? kThreads : 1;
@@ -253,7 +236,7 @@ class Strided {
       FASTPW_UNROLL
       for (int e = 0; e < kRun * kComponents; ++e) {
         const auto bits = input.component[e / kRun].template from_vector<sizeof(T)>(e % kRun);
-        component_of(values[e / kComponents], e % kComponents) = widen(bit_cast<T>(bits));
+        F::component(values[e / kComponents], e % kComponents) = widen(bit_cast<T>(bits));
       }
       return values;
     }
@@ -265,7 +248,7 @@ class Strided {
         FASTPW_UNROLL
         for (int j = 0; j < kRun; ++j) {
           const S stored = bit_cast<S>(fetched.template get<sizeof(S)>(j));
-          component_of(values[j], c) = widen(convert<T>(stored));
+          F::component(values[j], c) = widen(convert<T>(stored));
         }
       };
       if constexpr (!Converting) {
@@ -289,7 +272,7 @@ class Strided {
     const auto write = [&]<typename S>(Type<S>) {
       S* data = static_cast<S*>(operand.data);
       const auto stored = [&](int j, int c) {
-        return convert<S>(convert<T>(component_of(values[j], c)));
+        return convert<S>(convert<T>(F::component(values[j], c)));
       };
       if (form == Form::kSpread) {
         FASTPW_UNROLL
@@ -338,7 +321,7 @@ class Strided {
   int bytes_[F::kOperands];
   uint32_t count_;
   uint32_t rows_;
-  uint32_t row_reciprocal_;  // Divides by the width of a short row; 0 for long ones.
+  ShortRows short_rows_;
   Divisor plane_;
   uint32_t lead_;
   uint32_t linear_;

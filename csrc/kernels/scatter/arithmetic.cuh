@@ -8,6 +8,9 @@
 
 namespace fastpw::scatter {
 
+// In a hash table.
+inline constexpr uint32_t kFreeSlot = 0xFFFFFFFF;
+
 // Calls `visit` with a type that adds as `dtype` does.
 template <typename Visit>
 void visit_summand(DType dtype, Visit&& visit) {

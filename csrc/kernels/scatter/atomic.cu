@@ -3,6 +3,7 @@
 // Atomics on one address queue up in L2. Two things keep hot rows from doing that: a warp first
 // adds up its own duplicates, and a table in shared memory collects the sums of whichever addresses
 // claim its slots first, which the hot ones tend to do. A small output fits the table whole.
+#include "kernels/common/chain.cuh"
 #include "kernels/common/indexer.h"
 #include "kernels/scatter/arithmetic.cuh"
 #include "kernels/scatter/duplicates.cuh"
@@ -10,8 +11,6 @@
 
 namespace fastpw::scatter {
 namespace {
-
-constexpr uint32_t kFreeSlot = 0xFFFFFFFF;
 
 // Half values are summed in float32 scratch.
 template <typename T>
@@ -119,6 +118,8 @@ template <typename T, int Width, bool Vector, int Items>
 __global__ void __launch_bounds__(1024) atomic_kernel(const __grid_constant__ AtomicArgs args) {
   using Sum = Wide<T>;
   extern __shared__ uint64_t memory[];
+  // Blocks with a table run long, and the next kernel would hold their multiprocessors meanwhile.
+  if (kIsHalf<T> && args.slots == 0) let_next_kernel_start();
   Table<Sum, Width> table(args, reinterpret_cast<Sum*>(memory));
   auto* out = static_cast<Target<T>*>(args.out);
   const Sum alpha = widen(args.alpha.as<T>());
@@ -139,6 +140,7 @@ __global__ void __launch_bounds__(1024) atomic_kernel(const __grid_constant__ At
       items[i] = offsets[i][kPosition];
     }
     const auto rows = args.index.checked(args.index.load(items));
+    if constexpr (kIsHalf<T>) await_previous_kernel();  // It opens the scratch.
     FASTPW_UNROLL
     for (int i = 0; i < Items; ++i) {
       const uint64_t row = rows[i] - args.first_row;
@@ -187,7 +189,7 @@ void launch(const Problem& problem, const FlatItems& whole, const Device& device
                             : atomic_kernel<T, Width, Vector, kAtomicItems>;
     const int shared_bytes = plan.slots * (sizeof(uint32_t) + Width * sizeof(Wide<T>));
     allow_shared_bytes(kernel, shared_bytes, device);
-    kernel<<<plan.blocks, plan.threads, shared_bytes, device.stream>>>(args);
+    Launch{plan.blocks, plan.threads, device.stream, shared_bytes, kIsHalf<T>}(kernel, args);
   });
 }
 

@@ -1,4 +1,5 @@
 // Writes the rows of a sum that no entry names, so that the output needs no clearing pass.
+#include "kernels/common/chain.cuh"
 #include "kernels/common/indexer.h"
 #include "kernels/scatter/arithmetic.cuh"
 #include "kernels/scatter/ops.h"
@@ -38,6 +39,7 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ uint32_t starts[kThreads];
   __shared__ uint32_t empty[kThreads];
   __shared__ uint32_t empties;
+  await_previous_kernel();
   if (threadIdx.x == 0) empties = 0;
   const uint32_t row = blockIdx.x * args.rows_per_block + threadIdx.x;
   if (threadIdx.x <= args.rows_per_block) starts[threadIdx.x] = first_entry_from(args, row);
@@ -81,7 +83,7 @@ void clear_empty_rows(const Problem& problem, const Entry* sorted, uint32_t* cou
   };
   const dim3 grid(ceil_div(args.rows, args.rows_per_block), ceil_div(args.packs, packs_per_block));
   visit_raw(slabs.width * args.element_bytes, [&]<typename Raw>(Type<Raw>) {
-    empty_rows_kernel<Raw><<<grid, kThreads, 0, device.stream>>>(args);
+    Launch{grid, kThreads, device.stream}(empty_rows_kernel<Raw>, args);
   });
 }
 

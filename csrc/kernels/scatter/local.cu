@@ -3,13 +3,12 @@
 // A block takes a range of the index and a class of rows, groups its entries in shared memory, sums
 // each row in float32 and adds the result with one half atomic. An element is therefore rounded at
 // most twice per range, however many duplicates it has.
+#include "kernels/scatter/half_atomics.cuh"
 #include "kernels/scatter/ops.h"
-#include "kernels/scatter/tile_sum.cuh"
 
 namespace fastpw::scatter {
 namespace {
 
-constexpr uint32_t kFreeSlot = 0xFFFFFFFF;
 constexpr int kScanBatch = 8;
 
 struct LocalArgs {
@@ -19,51 +18,6 @@ struct LocalArgs {
   uint32_t range;
   uint32_t classes;
 };
-
-template <typename L>
-struct AtomicSink {
-  struct Prepared {};
-  const L& lane;
-
-  __device__ Prepared prepare(uint32_t /*row*/) const { return {}; }
-  __device__ void carry(int /*side*/, const typename L::Sums& /*sums*/) const {}
-
-  __device__ void finish(uint32_t row, const typename L::Sums& sums, Prepared /*nothing*/) const {
-    using T = typename L::Element;
-    FASTPW_UNROLL
-    for (int p = 0; p < L::kPacks; ++p) {
-      T* to = lane.address(static_cast<T*>(lane.args.out), kOut, row, p);
-      if (!lane.owns(p)) continue;
-      if constexpr (L::kWidth == 1) {
-        add_element(to, sums.of[p][0], lane.pack(p));
-      } else {
-        atomic_add(to, rounded<T>(sums.of[p]));
-      }
-    }
-  }
-
-  // An atomic on a single half is a slow loop. Within a row it can be a pair instead: adding -0.0
-  // changes no value, and the other element is getting its own sum anyway.
-  template <typename T>
-  __device__ void add_element(T* to, float sum, uint32_t column) const {
-    const bool is_first = is_aligned(to, 2 * sizeof(T));
-    const auto& columns = lane.args.columns;
-    if (columns.stride[0][kOut] == 1 &&
-        columns.size[0].modulo(column) != (is_first ? columns.size[0].value() - 1 : 0)) {
-      atomic_add(to - !is_first,
-                 rounded<T>(Array<float, 2>{is_first ? sum : -0.0F, is_first ? -0.0F : sum}));
-    } else if (gridDim.y == 1) {
-      *to = convert<T>(widen(*to) + sum);
-    } else {
-      atomic_add(to, convert<T>(sum));
-    }
-  }
-};
-
-// Fibonacci hashing: the high bits of the product depend on all bits of the row.
-__device__ uint32_t hash(uint32_t row) {
-  return row * 0x9E3779B1U;
-}
 
 // Copies the block's entries to `found`, in any order, and returns their number.
 __device__ uint32_t collect(const LocalArgs& args, Entry* found) {
@@ -90,11 +44,11 @@ __device__ uint32_t collect(const LocalArgs& args, Entry* found) {
 }
 
 // Rewrites `list` so that equal rows are neighbours: a counting sort on the slots of a hash table.
-// `table` has room for two words per entry.
-__device__ void group(Entry* list, uint32_t count, uint32_t classes, uint32_t* table) {
+__device__ void group(Entry* list, uint32_t count, uint32_t classes, uint32_t* table,
+                      uint32_t room) {
   constexpr int kMostPerThread = kMaxRange / kSumThreads;
   __shared__ uint32_t placed;
-  const uint32_t slots = 2 * count;
+  const uint32_t slots = lesser(kSlotsPerEntry * count, room);
   const auto each_entry = [&](auto&& body) {
   // Most blocks go round once, and unrolled code would cost them more to fetch than to run.
 #pragma unroll 1
@@ -103,7 +57,8 @@ __device__ void group(Entry* list, uint32_t count, uint32_t classes, uint32_t* t
   };
 
   if (threadIdx.x == 0) placed = 0;
-  each_entry([&](int, uint32_t e) { table[e] = table[e + count] = kFreeSlot; });
+  for (uint32_t slot = threadIdx.x; slot < slots; slot += kSumThreads) table[slot] = kFreeSlot;
+  __syncthreads();
   Entry entries[kMostPerThread];
   uint32_t slot_and_rank[kMostPerThread];
   each_entry([&](int i, uint32_t e) {
@@ -117,7 +72,7 @@ __device__ void group(Entry* list, uint32_t count, uint32_t classes, uint32_t* t
     slot_and_rank[i] = slot << 16;
   });
   // Now that each entry knows its slot, the table counts, and then holds where each row starts.
-  each_entry([&](int, uint32_t e) { table[e] = table[e + count] = 0; });
+  each_entry([&](int i, uint32_t) { table[slot_and_rank[i] >> 16] = 0; });
   each_entry(
       [&](int i, uint32_t) { slot_and_rank[i] |= atomicAdd(&table[slot_and_rank[i] >> 16], 1U); });
   each_entry([&](int i, uint32_t) {
@@ -137,7 +92,8 @@ __global__ void __launch_bounds__(kSumThreads)
   const uint32_t count = collect(args, list);
   if (count == 0) return;
   if (threadIdx.x == 0) list[-1].row = list[count].row = kNoRow;
-  group(list, count, args.classes, reinterpret_cast<uint32_t*>(list + args.range + 1));
+  group(list, count, args.classes, reinterpret_cast<uint32_t*>(list + args.range + 1),
+        2 * args.range);
   const L lane(args.sum, blockIdx.x);
   sum_tile<Weights::kNone, 4>(lane, list, nullptr, count, AtomicSink<L>{lane});
 }

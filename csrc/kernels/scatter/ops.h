@@ -8,6 +8,7 @@ namespace fastpw::scatter {
 // `problem` is one that for_each_part() gave, and `workspace` has the size that `plan` asks for.
 void scatter_atomic(const Problem& problem, void* workspace, const Device& device);
 void scatter_private(const Problem& problem, const Device& device);
+void scatter_merged(const Problem& problem, const Device& device);
 void scatter_local(const Problem& problem, const Device& device);
 void scatter_sorted(const Problem& problem, void* workspace, const Device& device);
 

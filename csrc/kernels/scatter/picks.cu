@@ -1,4 +1,5 @@
 // Follows the sorted entries' positions once, so that each slab of the sum can stream the results.
+#include "kernels/common/chain.cuh"
 #include "kernels/scatter/arithmetic.cuh"
 #include "kernels/scatter/ops.h"
 
@@ -20,6 +21,7 @@ struct PickArgs {
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) pick_kernel(const __grid_constant__ PickArgs<T> args) {
+  await_previous_kernel();
   const uint32_t i = blockIdx.x * kThreads + threadIdx.x;
   if (i >= args.entries) return;
   const Entry entry = args.sorted[i];
@@ -49,7 +51,7 @@ void list_picks(const Problem& problem, const Entry* sorted, void* picks, const 
         .weight_stride = problem.row_stride[kWeight],
         .entries = static_cast<uint32_t>(problem.entries),
     };
-    pick_kernel<<<ceil_div(args.entries, kThreads), kThreads, 0, device.stream>>>(args);
+    Launch{ceil_div(args.entries, kThreads), kThreads, device.stream}(pick_kernel<T>, args);
   });
 }
 

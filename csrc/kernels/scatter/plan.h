@@ -12,6 +12,7 @@ namespace fastpw::scatter {
 enum class Kernel : uint8_t {
   kAtomic,   // Atomics behind a table in shared memory. Half sums go to float32 scratch.
   kPrivate,  // Each block sums a few columns of all rows in shared memory.
+  kMerged,   // A thread for each entry. Blocks merge duplicates and finish with half atomics.
   kLocal,    // Blocks group parts of a short index, sum in float32 and finish with half atomics.
   kSorted,   // Sorts the index, then sums runs of equal rows.
 };
@@ -27,10 +28,10 @@ inline constexpr int kFewSortBlocks = 16;
 inline constexpr int kSortStaticBytes = 35 << 10;
 inline constexpr int kSortItemBytes = kSortThreads * (sizeof(Entry) + sizeof(uint16_t));
 inline constexpr int kDigitBits = 9;
-// kLocal rounds twice per range, and no element may be rounded more than 32 times.
+// kLocal and kMerged round twice per range, and no element may be rounded more than 32 times.
 inline constexpr int kMaxRanges = 16;
 inline constexpr int kMaxRange = 4096;
-inline constexpr int64_t kMinRange = 2048;
+inline constexpr int kMaxMergedRange = 1024;
 // Past this, kLocal takes the longest ranges and so the fewest atomics, or gives way to the sort.
 inline constexpr int64_t kLocalSourceBytes = 24 << 20;
 
@@ -71,6 +72,12 @@ struct LocalPlan {
   uint32_t range = 0;  // Entries that a block looks at.
   uint32_t ranges = 1;
   uint32_t classes = 1;  // Blocks that share a range, each taking some of its rows.
+};
+
+struct MergedPlan {
+  Slabs slabs;
+  uint32_t range = 0;  // Entries, and so threads, in a block.
+  uint32_t ranges = 1;
 };
 
 // Operand kWeight of a flat layout is the offset into the index.
@@ -142,6 +149,7 @@ const char* name_of(Kernel kernel);
 SortPlan plan_sort(const Problem& problem, const Device& device);
 SumPlan plan_sum(const Problem& problem, const Device& device);
 LocalPlan plan_local(const Problem& problem, const Device& device);
+MergedPlan plan_merged(const Problem& problem);
 std::optional<PrivatePlan> plan_private(const Problem& problem, const Device& device);
 FlatItems flatten_scatter(const Problem& problem);
 FlatItems flatten_gather(const Problem& problem);

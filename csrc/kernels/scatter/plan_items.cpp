@@ -15,8 +15,14 @@ namespace {
 constexpr int64_t kPrivateMinEntries = 64;
 constexpr int64_t kPrivateMinBusyPercent = 70;
 
-// Fewer items go straight to global memory.
-constexpr int64_t kTableMinItems = 1 << 17;
+// Fewer entries go straight to global memory, unless they crowd onto few rows.
+constexpr int64_t kTableMinEntries = 1 << 17;
+constexpr int64_t kTableMinCrowdedEntries = 1 << 14;
+constexpr int64_t kCrowdedEntriesPerRow = 128;
+// Few items get a thread each, since their time is all latency.
+constexpr int64_t kFewItems = 1 << 17;
+// A table that cannot hold the output is only there for hot rows, which claim its slots first.
+constexpr int64_t kHotSlots = 512;
 constexpr int64_t kTableBytes = 32 << 10;
 constexpr int64_t kTableThreads = 512;
 // A block with a larger table has its multiprocessor to itself, and so gets twice the threads.
@@ -165,9 +171,11 @@ AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Dev
   plan.row_items = row_items;
 
   const int64_t reach = (problem.rows - 1) * problem.row_stride[kOut] + items.layout.span(kOut);
-  if (count < kTableMinItems || reach / items.width > kLaunchCount) {
-    // Few items get a thread each, since their time is all latency.
-    plan.period = plan.threads * (count < kTableMinItems ? 1 : kAtomicItems);
+  const bool is_crowded =
+      problem.entries >= kCrowdedEntriesPerRow * problem.rows && row_items < kWarpSize / 4;
+  if (problem.entries < (is_crowded ? kTableMinCrowdedEntries : kTableMinEntries) ||
+      reach / items.width > kLaunchCount) {
+    plan.period = plan.threads * (count < kFewItems ? 1 : kAtomicItems);
     plan.blocks = ceil_div(count, plan.period);
     return plan;
   }
@@ -184,7 +192,7 @@ AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Dev
   const int64_t blocks = std::min<int64_t>(int64_t{device.multiprocessors} * (alone ? 1 : 2),
                                            ceil_div(count, plan.threads));
   const int64_t slots = kTableBytes / slot_bytes;
-  plan.slots = std::min(slots, ceil_div(count, blocks));
+  plan.slots = std::min({slots, kHotSlots * row_items, ceil_div(count, blocks)});
   plan.period = count;
   plan.splits = blocks;
   if (holds_batch) {

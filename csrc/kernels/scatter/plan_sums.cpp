@@ -22,18 +22,26 @@ constexpr int64_t kMinChunk = 8;
 constexpr int64_t kMaxChunk = 64;
 
 constexpr int64_t kLocalBlocksPerMultiprocessor = 3;
+constexpr int64_t kMinMergedRange = 256;
+constexpr int64_t kMinRange = 2048;
 
 // Whether several entries of the source share the sectors that any one of them is read from.
 bool shares_sectors(const Problem& problem) {
   return row_elements(problem) * size_of(problem.dtype) < int64_t{2} * kSectorBytes;
 }
 
-Slabs plan_slabs(const Problem& problem, const Device& device) {
+Slabs single_lane_slabs(const Problem& problem) {
   Slabs slabs;
   if (size_of(problem.dtype) > 1) slabs.width = pack_width(problem, {kVectorBytes, 4});
-  const int pack_bytes = slabs.width * size_of(problem.dtype);
   slabs.packs = problem.columns.count() / slabs.width;
-  const uint32_t lanes = ceil_div(slabs.packs, packs_per_lane(pack_bytes));
+  slabs.count = ceil_div(slabs.packs, packs_per_lane(slabs.width * size_of(problem.dtype)));
+  return slabs;
+}
+
+Slabs plan_slabs(const Problem& problem, const Device& device) {
+  Slabs slabs = single_lane_slabs(problem);
+  const int pack_bytes = slabs.width * size_of(problem.dtype);
+  const uint32_t lanes = slabs.count;
   int64_t slab_bytes = kSlabBytes;
   if (problem.gather.data && problem.entries >= kMinRevisits * problem.gather.limit) {
     // Gathered rows come from L2 if a slab of the whole source fits there.
@@ -99,6 +107,16 @@ SumPlan plan_sum(const Problem& problem, const Device& device) {
   plan.carry_bytes =
       aligned_bytes(problem.columns.count() * plan.tiles * 2 * wide_size_of(problem.dtype));
   return plan;
+}
+
+MergedPlan plan_merged(const Problem& problem) {
+  const Slabs slabs = single_lane_slabs(problem);
+  // A single range needs no atomics, which are slow on single halves.
+  const int64_t least = slabs.width == 1 ? kMaxMergedRange : kMinMergedRange;
+  const int64_t wanted = std::max(least, ceil_div(problem.entries, kMaxRanges));
+  const int64_t range = round_up(std::min(problem.entries, wanted), kWarpSize);
+  return {slabs, static_cast<uint32_t>(range),
+          static_cast<uint32_t>(ceil_div(problem.entries, range))};
 }
 
 LocalPlan plan_local(const Problem& problem, const Device& device) {

@@ -1,4 +1,5 @@
 // Float32 scratch that stands in for a half output while atomics add to it.
+#include "kernels/common/chain.cuh"
 #include "kernels/common/indexer.h"
 #include "kernels/scatter/arithmetic.cuh"
 #include "kernels/scatter/ops.h"
@@ -10,6 +11,7 @@ constexpr int kThreads = 256;
 constexpr int kItems = 8;
 
 __global__ void open_scratch_kernel(float4* scratch, uint32_t count) {
+  let_next_kernel_start();
   const uint32_t item = blockIdx.x * kThreads + threadIdx.x;
   const float empty = empty_sum<float>();
   if (item < count) scratch[item] = {empty, empty, empty, empty};
@@ -26,10 +28,10 @@ __global__ void close_scratch_kernel(T* out, const float* scratch, uint32_t coun
   float sums[kItems];
   T old[kItems];
   FASTPW_UNROLL
-  for (int i = 0; i < kItems; ++i) {
-    sums[i] = scratch[offsets[i][kSource]];
-    old[i] = out[offsets[i][kOut]];
-  }
+  for (int i = 0; i < kItems; ++i) old[i] = out[offsets[i][kOut]];
+  await_previous_kernel();
+  FASTPW_UNROLL
+  for (int i = 0; i < kItems; ++i) sums[i] = scratch[offsets[i][kSource]];
   FASTPW_UNROLL
   for (int i = 0; i < kItems; ++i) {
     // Rows that no entry names keep their bits, a NaN's payload included.
@@ -51,8 +53,8 @@ void close_scratch(const Scratch& scratch, void* out, const Device& device) {
   for_each_piece(scratch.cells, 2, [&](const Layout<2>& piece, const Offsets<2>& origin) {
     const uint32_t count = piece.count();
     visit_half(scratch.problem.dtype, [&]<typename T>(Type<T>) {
-      close_scratch_kernel<<<ceil_div(count, kThreads * kItems), kThreads, 0, device.stream>>>(
-          static_cast<T*>(out) + origin[kOut],
+      Launch{ceil_div(count, kThreads * kItems), kThreads, device.stream}(
+          close_scratch_kernel<T>, static_cast<T*>(out) + origin[kOut],
           static_cast<const float*>(scratch.problem.out) + origin[kSource], count,
           Indexer<2>(piece));
     });

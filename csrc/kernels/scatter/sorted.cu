@@ -1,6 +1,7 @@
 // Scatter over sorted entries: each row is summed in a fixed order and written once.
 #include <utility>
 
+#include "kernels/common/chain.cuh"
 #include "kernels/scatter/ops.h"
 #include "kernels/scatter/tile_sum.cuh"
 
@@ -109,6 +110,8 @@ __global__ void __launch_bounds__(kSumThreads, Adds&& L::kPacks == 1 ? 4 : 0)
   const uint32_t slab = args.slabs_first ? minor : major;
   const uint32_t first = tile * args.tile;
   const uint32_t count = lesser(args.tile, args.entries - first);
+  await_previous_kernel();
+  let_next_kernel_start();
 #pragma unroll 2
   for (uint32_t i = threadIdx.x; i < count + 2; i += kSumThreads) {
     const uint32_t item = first + i - 1;
@@ -160,6 +163,7 @@ __global__ void __launch_bounds__(kSumThreads)
     if ((row == next->row) & (row != before)) last = tile + 1;
     if ((last != tile) & (row == beyond)) last = last_tile_of(args, row, tile + 2);
   }
+  await_previous_kernel();  // The list was complete before that one let this start.
   Sums sums = Sums::empty();
   const bool is_long = last - tile > kShortSpan;
   if (lane.number == 0) last_tiles[lane.group] = is_long ? last : 0;
@@ -186,10 +190,10 @@ __global__ void __launch_bounds__(kSumThreads)
 
 template <typename L, bool Adds, Weights Weighted = Weights::kNone>
 void launch(const SortedArgs& args, const Slabs& slabs, cudaStream_t stream) {
-  sum_kernel<L, Adds, Weighted><<<args.tiles * slabs.count, kSumThreads, 0, stream>>>(args);
+  Launch{args.tiles * slabs.count, kSumThreads, stream}(sum_kernel<L, Adds, Weighted>, args);
   if (args.tiles == 1) return;
   const uint32_t blocks = ceil_div(args.tiles - 1, slabs.groups) * slabs.count;
-  join_kernel<L, Adds><<<blocks, kSumThreads, 0, stream>>>(args, Divisor(slabs.count));
+  Launch{blocks, kSumThreads, stream}(join_kernel<L, Adds>, args, Divisor(slabs.count));
 }
 
 template <typename L>

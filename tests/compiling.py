@@ -1,4 +1,4 @@
-"""What the torch.compile tests share. It holds no test."""
+"""What the torch.compile tests share."""
 
 from collections import Counter
 from contextlib import contextmanager
