@@ -46,3 +46,16 @@ def test_row_gathers(shape, dim, entries):
         result, kernels = traced(source.__getitem__, subscript)
     assert kernels == ["index_select: gather.rows"]
     assert_equal(result, source[subscript], kernels)
+
+
+@pytest.mark.parametrize(
+    ("batch", "rows", "width"), [(301, 9001, 1), (100, 5000, 3), (130, 4100, 2)]
+)
+@each("dtype", DTYPES)
+def test_gathers_that_hold_a_batch_in_shared_memory(dtype, batch, rows, width):
+    source = whole((batch, rows + 1, width + 1), dtype)[:, 1:, 1:]
+    index = torch.randint(-rows, rows, (10_007,), device=GPU)
+    with fastpw.patch():
+        result, kernels = traced(lambda: source[:, index])
+    assert kernels == ["index_select: gather.private"]
+    assert_equal(result, source[:, index], kernels)

@@ -43,7 +43,7 @@ def backward_of(fn):
 
 
 def pointwise_cases(op):
-    fn, n = getattr(fastpw, op), 2048
+    fn, n = getattr(fastpw, op), 3072
     return {
         f"{op}: pointwise.small": (fn, lambda: (positive(50, 7), positive(7, 50).T)),
         f"{op}: pointwise.aligned": (fn, lambda: (positive(n * n // 2, 3), positive(3))),
@@ -81,6 +81,14 @@ CASES = {
     "index_add: (narrow half)": (add_rows, lambda: scatter(500_000, 15_000, 8, bf16)),
     "index_add: (small output)": (add_rows, lambda: scatter(500_000, 256, 1, f32)),
     "index_select: gather.rows": (backward_of(add_rows), lambda: scatter(5000, 999, 64, f32)),
+    "index_select: gather.private": (
+        backward_of(lambda target, index, source: fastpw.index_add(target, 1, index, source)),
+        lambda: (
+            whole((200, 900, 3), f32),
+            make_index("random", 2000, 900),
+            whole((200, 2000, 3), f32),
+        ),
+    ),
     "matvec: matvec.staged": (fastpw.matvec, lambda: (positive(70_000, 3, 3), positive(70_000, 3))),
     "matvec: matvec.rows": (fastpw.matvec, lambda: (positive(2048, 2048), positive(2048))),
     "matvec: matvec.dots": (fastpw.matvec, lambda: (positive(64, 256), positive(256))),

@@ -129,7 +129,7 @@ def test_overlapping_inputs(op):
 @each_op
 def test_heads_and_tails(op, dtype):
     counts = [1, 2, 7, 15, 16, 17, 31, 255, 1023, 1025, 4096, 4111, 8193]
-    for offset, count in [*enumerate(counts), *enumerate(16_384 + n for n in counts)]:
+    for offset, count in [*enumerate(counts), *enumerate(65_536 + n for n in counts)]:
         a, b = map(Layout(offset=offset), pointwise_operands(op, [(count,)] * 2, [dtype] * 2))
         check_written(op, a, b, DENSE.poisoned(a))
         check_written(op, a, b, Layout(offset=offset).poisoned(a))
@@ -142,7 +142,7 @@ def test_outputs(op, layout):
     for dtype, shape in [
         (bf16, (304, 520)),
         (f32, (301, 517)),
-        (f64, (133, 165)),
+        (f64, (233, 265)),
         (i8, (304, 528)),
     ]:
         a, b = pointwise_operands(op, [shape] * 2, [dtype] * 2)
@@ -247,7 +247,7 @@ def narrowest(*dtypes):
 
 GRADIENT_CASES = {
     "flat": ((100_003,), DENSE, (100_003,), DENSE),
-    "sliced": ((70, 509), Layout(pad=2, offset=1), (70, 509), Layout(step=2)),
+    "sliced": ((170, 509), Layout(pad=2, offset=1), (170, 509), Layout(step=2)),
     "transposed": ((130, 161), DENSE, (130, 161), TRANSPOSED),
     "per-channel": ((4, 3, 33, 32), DENSE, (3, 1, 1), DENSE),
     "outer": ((61, 1), DENSE, (1, 52), DENSE),

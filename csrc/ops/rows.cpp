@@ -146,6 +146,10 @@ void gather_rows(const Tensor& out, const RowIndex& index, const Tensor& source)
   const Device device = current_device();
   const Problem problem =
       describe(out, source, Tensor(), {index.dim, index.values, index.wraps}, kSource);
+  if (const auto plan = scatter::plan_private_gather(problem, device)) {
+    scatter::gather_private(problem, *plan, device);
+    return launched("index_select", "gather.private");
+  }
   const at::DataPtr memory = workspace(scatter::gather_workspace_bytes(problem, device));
   scatter::gather_rows(problem, memory.get(), device);
   launched("index_select", "gather.rows");

@@ -47,7 +47,7 @@ class Case:
         # On a tiny GPU, this much is enough for the kernels of large problems.
         self.fills = not self.small or (self.multiprocessors == 1 and self.chance(0.7))
         if self.small and self.fills:
-            self.budget *= 2
+            self.budget *= 4
         self.deterministic = self.chance(0.25)
         # Sums of up to MEDIUM products stay exact in float32.
         self.largest = 4 if self.small else 2

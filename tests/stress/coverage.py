@@ -7,6 +7,7 @@ KERNELS = [
     *(f"pointwise.{name}" for name in ("flat", "aligned", "strided", "tiled", "converting")),
     *(f"scatter.{name}" for name in ("atomic", "private", "merged", "local", "sorted", "sort")),
     "gather.rows",
+    "gather.private",
     *(
         f"matvec.{name}"
         for name in ("staged", "rows", "dots", "peeled", "columns", "outer", "cublas")

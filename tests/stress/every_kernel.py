@@ -44,7 +44,7 @@ def backward(fn):
 
 
 def pointwise_calls():
-    for dtype, rows, columns in [(bf16, 3, 40), (f16, 131, 264), (f32, 131, 133), (i8, 200, 160)]:
+    for dtype, rows, columns in [(bf16, 3, 40), (f16, 187, 264), (f32, 221, 223), (i8, 304, 160)]:
         x, odd = data(dtype, rows, columns), data(dtype, rows, columns, offset=1)
         for op in (fastpw.pow, fastpw.remainder):
             yield op, data(dtype, rows * columns + 1), 3
@@ -120,6 +120,7 @@ def scatter_calls():
     for dtype, batch, width in [(f16, 301, 1), (f32, 200, 3)]:  # blocks that own their columns
         target, source = data(dtype, batch, 45, width), data(dtype, batch, 700, width)
         yield fastpw.index_add_, target, 1, index_of(700, 45, "hot"), source
+    yield select, data(f32, 100, 701, 3, offset=1), 1, index_of(1001, 701, "random")
     # A gather in sorted order.
     yield select, data(f32, 4000, 4096), 0, index_of(12_000, 4000, "random")
     # More entries than the sort's blocks hold at once.

@@ -29,6 +29,8 @@ class Rows:
         self.dim = case.pick(0, case.random.randint(0, len(self.columns)))
         if case.budget != LARGE and not case.small and case.chance(0.15):  # many narrow batches
             self.columns, self.dim = [case.spread(100, 2000), case.pick(1, 2, 3, 4)], 1
+            if case.multiprocessors:  # enough of them for a tiny GPU, and longer ones
+                self.columns[0] = case.spread(5, 50)
         self.signed_dim = case.pick(self.dim, self.dim - len(self.columns) - 1)
         self.most = min(case.budget // math.prod(max(n, 1) for n in self.columns), MEDIUM)
         self.entries = self.most if not case.small else case.spread(1, self.most)

@@ -126,9 +126,18 @@ Plan choose(const Problem& problem, const Device& device);
 Direct plan_direct(const Problem& problem, const Device& device);
 // A factor with gaps is staged only if each of its elements is used `min_uses` times.
 std::optional<Staged> plan_staged(const Problem& problem, int64_t min_uses, const Device& device);
+
+// How a contraction lies in memory.
+struct Reading {
+  int element_bytes;
+  int64_t elements;    // Of both factors.
+  int64_t sum_stride;  // In the larger factor.
+  bool sum_fastest;    // Whether that is its smallest stride.
+};
+
 // `plan` has its step, slots and steps.
-Lanes choose_lanes(const Direct& plan, bool sum_fastest, const Problem& problem,
-                   const Device& device);
+Lanes choose_lanes(const Direct& plan, const Reading& reading, const Device& device);
+
 const char* name_of(const Plan& plan);
 
 // Cuts `problem` so that outputs and their offsets fit 32 bits.

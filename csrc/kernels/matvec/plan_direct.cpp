@@ -173,7 +173,8 @@ Direct plan_direct(const Problem& problem, const Device& device) {
   plan.row = others.take(blocking.row);
   plan.slots =
       order_slots(others, plan, shape.rows, large, by_output || has_batches_inside(problem, large));
-  plan.lanes = choose_lanes(plan, sum_fastest, problem, device);
+  plan.lanes = choose_lanes(
+      plan, {size_of(problem.dtype), reads[kA] + reads[kB], sum_stride, sum_fastest}, device);
   plan.partials = 0;
   for_each_piece(plan.steps, 0,
                  [&](const auto&, const auto&) { plan.partials += plan.lanes.splits; });

@@ -112,13 +112,19 @@ std::optional<Staged> tile_along(const Problem& problem, int d, int64_t min_uses
   return moved >= kStagedMinTileBytes ? std::optional(staged) : std::nullopt;
 }
 
+// Whether a tile gives each thread several outputs, and is not a slice of a factor with gaps.
+bool is_full(const Staged& staged) {
+  return staged.items * staged.inner.count() >= int64_t{2} * kThreads &&
+         (staged.inner.rank() > 0 || !(staged.scattered[kA] || staged.scattered[kB]));
+}
+
 }  // namespace
 
 std::optional<Staged> plan_staged(const Problem& problem, int64_t min_uses, const Device& device) {
   std::optional<Staged> best;
   for (int d = problem.outputs.rank() - 1; d >= 0; --d) {
     const auto staged = tile_along(problem, d, min_uses, device);
-    if (staged && (!best || staged->items * staged->inner.count() >= 2 * kThreads)) best = staged;
+    if (staged && (!best || is_full(*staged))) best = staged;
     if (best && best->inner.count() < kStagedGoodItemOutputs) break;
   }
   return best;

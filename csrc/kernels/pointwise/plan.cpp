@@ -8,11 +8,12 @@ namespace {
 
 // Thresholds, measured on an H100.
 
-// An item to a thread is quickest up to this many elements a multiprocessor, times the square of
-// the bytes that each loads: the wider they are, the longer it keeps up.
-constexpr int64_t kSmallElements = 250;
-constexpr int64_t kSmallAlignedElements = 150;
-constexpr int64_t kSmallMaxBytes = 8;
+// The small kernel is quickest up to this many elements a multiprocessor. Against vectors, that is
+// times the square of an element's bytes, and against tiles of long rows a part of that.
+constexpr int64_t kSmallElements = 48'000;
+constexpr int64_t kSmallElementsAgainstVectors = 1300;
+constexpr int64_t kSmallElementsAgainstTiles = 300;
+constexpr int64_t kSmallMaxTransposedRow = 64;
 // Below this many bytes in the fastest dimension, L1 serves a transposed operand without tiles.
 constexpr int64_t kTileMinRowBytes = 64;
 // A tile takes one cache line of a transposed operand from each of its columns.
@@ -159,6 +160,14 @@ Plan plan_runs(const Problem& problem) {
   return plan;
 }
 
+int64_t small_elements(const Problem& problem, const Plan& rival) {
+  const int64_t bytes = std::min(size_of(problem.dtype), 4);
+  if (rival.walk == Walk::kTiles && problem.layout[0].size > kSmallMaxTransposedRow)
+    return kSmallElementsAgainstTiles * bytes * bytes;
+  const bool has_vectors = rival.kernel == Kernel::kAligned || problem.components > 1;
+  return has_vectors ? kSmallElementsAgainstVectors * bytes * bytes : kSmallElements;
+}
+
 }  // namespace
 
 const char* Plan::name() const {
@@ -170,14 +179,13 @@ const char* Plan::name() const {
 
 Plan choose(const Problem& problem, const Device& device) {
   const Plan plan = plan_runs(problem);
-  const int64_t bytes =
-      std::min<int64_t>(int64_t{problem.inputs} * size_of(problem.dtype), kSmallMaxBytes);
-  const int64_t most = (plan.kernel == Kernel::kAligned ? kSmallAlignedElements : kSmallElements) *
-                       bytes * bytes * device.multiprocessors;
-  if (plan.converts || problem.layout.count() * problem.components > most) return plan;
+  const int64_t elements = problem.layout.count() * problem.components;
+  if (plan.converts || elements > small_elements(problem, plan) * device.multiprocessors)
+    return plan;
+  const int items = run_length(Kernel::kSmall, size_of(problem.dtype), problem.components);
   return {.kernel = Kernel::kSmall,
           .layout = problem.layout,
-          .blocks = ceil_div<uint32_t>(problem.layout.count(), kThreads)};
+          .blocks = ceil_div<uint32_t>(problem.layout.count(), kThreads * items)};
 }
 
 }  // namespace fastpw::pointwise

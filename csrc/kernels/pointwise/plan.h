@@ -11,7 +11,7 @@
 namespace fastpw::pointwise {
 
 inline constexpr int kMaxOperands = 5;
-inline constexpr int kThreads = 256;
+inline constexpr int kThreads = 128;
 inline constexpr int64_t kShortRow = 1 << 15;
 
 struct Operand {
@@ -31,7 +31,7 @@ struct Problem {
 };
 
 enum class Kernel : uint8_t {
-  kSmall,       // An item to a thread, with any strides.
+  kSmall,       // Any strides, an element at a time.
   kAligned,     // Each run of each operand is an aligned vector, or broadcast.
   kStrided,     // Any strides.
   kConverting,  // Any strides and dtypes.
@@ -46,6 +46,7 @@ enum class Walk : uint8_t {
 
 // Items that a thread loads at once from one operand.
 constexpr int run_length(Kernel kernel, int element_bytes, int components) {
+  if (kernel == Kernel::kSmall) return components > 1 ? 1 : lesser(kVectorBytes / element_bytes, 4);
   const int most = kernel == Kernel::kAligned ? 16 : 8;
   const int items = lesser(kVectorBytes / element_bytes, most);
   if (kernel == Kernel::kConverting) return 4;

@@ -1,6 +1,7 @@
-// One thread of the kernel for small problems: one item, with any strides.
+// One thread of the kernel for small problems: a few items a block apart, with any strides.
 //
-// Their time is all latency, and much of that is spent fetching code. This kernel has the least.
+// Much of their time is latency, and much of that is spent fetching code. This kernel has the
+// least.
 #pragma once
 
 #include "kernels/common/indexer.h"
@@ -13,6 +14,7 @@ template <typename F>
 class Small {
   using T = typename F::Element;
   using Raw = Bits<sizeof(T)>;
+  static constexpr int kItems = run_length(Kernel::kSmall, sizeof(T), F::kComponents);
 
  public:
   Small(const F& functor, const Problem& problem, const Plan& plan)
@@ -21,29 +23,34 @@ class Small {
   }
 
   FASTPW_HD void operator()(uint32_t block, uint32_t thread) const {
-    const uint32_t item = (block * kThreads) + thread;
-    if (item >= count_) return;
-    const auto place = indexer_(item);
-    const auto element = [&](int k, int c) -> Raw& {
-      return static_cast<Raw*>(operands_[k].data)[place[k] + (c * operands_[k].component_stride)];
-    };
-
-    Array<Array<typename F::Value, 1>, F::kInputs> values;
+    const uint32_t first = (block * kThreads * kItems) + thread;
+    if (first >= count_) return;
+    Array<uint32_t, kItems> items;
     FASTPW_UNROLL
-    for (int e = 0; e < F::kInputs * F::kComponents; ++e) {
-      const int i = e / F::kComponents;
-      const int c = e % F::kComponents;
+    for (int j = 0; j < kItems; ++j) items[j] = lesser(first + (j * kThreads), count_ - 1);
+    const auto places = indexer_.offsets(items);
+    const auto element = [&](int j, int k, int c) -> Raw& {
+      return static_cast<Raw*>(
+          operands_[k].data)[places[j][k] + (c * operands_[k].component_stride)];
+    };
+    Array<Array<typename F::Value, kItems>, F::kInputs> values;
+    FASTPW_UNROLL
+    for (int e = 0; e < F::kInputs * F::kComponents * kItems; ++e) {
+      const int j = e % kItems;
+      const int i = e / kItems / F::kComponents;
+      const int c = e / kItems % F::kComponents;
       const Operand& input = operands_[F::kOutputs + i];
-      const Raw bits = input.data ? element(F::kOutputs + i, c) : input.constant.as<Raw>();
-      F::component(values[i][0], c) = widen(bit_cast<T>(bits));
+      const Raw bits = input.data ? element(j, F::kOutputs + i, c) : input.constant.as<Raw>();
+      F::component(values[i][j], c) = widen(bit_cast<T>(bits));
     }
     const auto results = apply(functor_, values);
     FASTPW_UNROLL
-    for (int e = 0; e < F::kOutputs * F::kComponents; ++e) {
-      const int k = e / F::kComponents;
-      const int c = e % F::kComponents;
-      if (F::kOutputs == 1 || operands_[k].data)
-        element(k, c) = bit_cast<Raw>(convert<T>(F::component(results[k][0], c)));
+    for (int e = 0; e < F::kOutputs * F::kComponents * kItems; ++e) {
+      const int j = e % kItems;
+      const int k = e / kItems / F::kComponents;
+      const int c = e / kItems % F::kComponents;
+      if ((F::kOutputs == 1 || operands_[k].data) && first + (j * kThreads) < count_)
+        element(j, k, c) = bit_cast<Raw>(convert<T>(F::component(results[k][j], c)));
     }
   }
 

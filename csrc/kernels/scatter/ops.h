@@ -31,5 +31,6 @@ void clear_empty_rows(const Problem& problem, const Entry* sorted, uint32_t* cou
 // The opposite of a scatter: out[entry] = source[index[entry]], where `source` has `rows` rows.
 // `workspace` has gather_workspace_bytes(), or is null if those are 0.
 void gather_rows(Problem problem, void* workspace, const Device& device);
+void gather_private(const Problem& problem, const PrivatePlan& plan, const Device& device);
 
 }  // namespace fastpw::scatter

@@ -153,6 +153,7 @@ MergedPlan plan_merged(const Problem& problem);
 std::optional<PrivatePlan> plan_private(const Problem& problem, const Device& device);
 FlatItems flatten_scatter(const Problem& problem);
 FlatItems flatten_gather(const Problem& problem);
+std::optional<PrivatePlan> plan_private_gather(const Problem& problem, const Device& device);
 // Not 0 if the gather should sort its index first.
 int64_t gather_workspace_bytes(const Problem& problem, const Device& device);
 AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Device& device);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 #include "kernels/scatter/geometry.h"
 #include "kernels/scatter/plan.h"
@@ -30,6 +31,8 @@ constexpr int64_t kSharedTableBytes = 96 << 10;
 
 // A gather that revisits wide rows which L2 cannot keep goes in the order of the rows.
 constexpr int64_t kSortedGatherRowBytes = 256;
+// L1 keeps smaller batches anyway.
+constexpr int64_t kPrivateGatherMinBytes = 8 << 10;
 // A thread of a gather repeats small packs along rows or batches of at least these sizes.
 constexpr int64_t kRepeatMinPacks = 32;
 constexpr int64_t kRepeatMinBatch = 8;
@@ -135,6 +138,27 @@ int64_t gather_workspace_bytes(const Problem& problem, const Device& device) {
                      problem.entries >= kMinRevisits * problem.rows &&
                      problem.rows * row_bytes > device.l2_bytes;
   return sorts ? sorted_list_bytes(problem) + plan_sort(problem, device).scratch_bytes : 0;
+}
+
+std::optional<PrivatePlan> plan_private_gather(const Problem& problem, const Device& device) {
+  const int64_t width = row_elements(problem, kOut);
+  const int64_t row_bytes = width * size_of(problem.dtype);
+  const int64_t table_bytes = problem.rows * row_bytes;
+  const int64_t batches = problem.columns.count() / width;
+  const bool is_busy = batches * 100 >= device.multiprocessors * kPrivateMinBusyPercent;
+  if (!is_busy || row_bytes >= kSectorBytes || width != row_elements(problem, kSource) ||
+      problem.entries < problem.rows || table_bytes > device.shared_bytes ||
+      table_bytes < kPrivateGatherMinBytes || problem.columns.rank() > kLaunchRank)
+    return std::nullopt;
+  // The kernel's offsets have 32 bits.
+  for (const auto& [k, length] : {std::pair(kOut, problem.entries), {kSource, problem.rows}}) {
+    if (problem.columns.span(k) + (length * problem.row_stride.at(k)) > kLaunchCount)
+      return std::nullopt;
+  }
+  const int64_t threads =
+      std::min(2 * kTableThreads / width, ceil_div(problem.entries, kAtomicItems)) * width;
+  return PrivatePlan{static_cast<uint32_t>(width), static_cast<int>(threads),
+                     static_cast<int>(table_bytes)};
 }
 
 FlatItems flatten_gather(const Problem& problem) {
