@@ -1,7 +1,6 @@
 """Test data: dtypes, values, memory layouts, and hypothesis strategies for them."""
 
 import math
-import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -182,9 +181,7 @@ def multiprocessors(count):
     """Plans for a GPU of this size, if given. On a tiny one, small tensors count as large."""
     if count is not None:
         total = torch.cuda.get_device_properties(GPU).multi_processor_count
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the setting is experimental
-            torch._C._set_sm_carveout_experimental(total - count)
+        torch._C._set_sm_carveout_experimental(total - count)
     try:
         yield
     finally:

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from checks import assert_equal, traced
-from support import DTYPES, GPU, each, f32, make_index, whole
+from support import DENSE, DTYPES, GPU, TRANSPOSED, each, f32, make_index, whole
 
 import fastpw
 
@@ -29,6 +29,23 @@ def test_blocks_that_own_their_columns(dtype, batch, rows, width, kind):
     assert_equal(whole_target, exact.to(dtype), kernels)
 
 
+@each("layout", {"dense": DENSE, "transposed": TRANSPOSED})
+def test_blocks_that_own_their_columns_start_from_the_input(layout):
+    index = make_index("random", 700, 999)
+    target, source = layout(whole((130, 999, 3), f32)), whole((130, 700, 3), f32)
+    before, out = target.clone(), DENSE.poisoned(target)
+    _, kernels = traced(fastpw.index_add, target, 1, index, source, out=out)
+    assert kernels == ["index_add: scatter.private"]
+    assert_equal(out, before.index_add(1, index, source), kernels)
+    assert_equal(target, before)
+
+
+def test_an_output_that_is_the_input_shifted_raises():
+    base, source = whole((131, 999, 3), f32), whole((130, 700, 3), f32)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        fastpw.index_add(base[1:], 1, make_index("random", 700, 999), source, out=base[:-1])
+
+
 @pytest.mark.parametrize(
     ("shape", "dim", "entries"),
     [
@@ -49,12 +66,12 @@ def test_row_gathers(shape, dim, entries):
 
 
 @pytest.mark.parametrize(
-    ("batch", "rows", "width"), [(301, 9001, 1), (100, 5000, 3), (130, 4100, 2)]
+    ("batch", "rows", "width"), [(301, 17_001, 1), (100, 6000, 3), (130, 9100, 2)]
 )
 @each("dtype", DTYPES)
 def test_gathers_that_hold_a_batch_in_shared_memory(dtype, batch, rows, width):
     source = whole((batch, rows + 1, width + 1), dtype)[:, 1:, 1:]
-    index = torch.randint(-rows, rows, (10_007,), device=GPU)
+    index = torch.randint(-rows, rows, (20_011,), device=GPU)
     with fastpw.patch():
         result, kernels = traced(lambda: source[:, index])
     assert kernels == ["index_select: gather.private"]

@@ -84,8 +84,8 @@ CASES = {
     "index_select: gather.private": (
         backward_of(lambda target, index, source: fastpw.index_add(target, 1, index, source)),
         lambda: (
-            whole((200, 900, 3), f32),
-            make_index("random", 2000, 900),
+            whole((200, 1900, 3), f32),
+            make_index("random", 2000, 1900),
             whole((200, 2000, 3), f32),
         ),
     ),

@@ -1,4 +1,5 @@
 // The op behind fastpw.IndexPlan.
+#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
 #include "ops/errors.h"
@@ -14,7 +15,7 @@ using c10::SymInt;
 Tensor on_meta(const Tensor& index, SymInt size, bool /*wraps*/) {
   check_index(index, index, "fastpw.IndexPlan: index");
   TORCH_SYM_CHECK(size.sym_ge(0), "fastpw.IndexPlan: size must not be negative, but is ", size);
-  return index.new_empty_symint({index.sym_numel(), 2}, at::kInt);
+  return index.new_empty_symint({kPlanWords, index.sym_numel()}, at::kInt);
 }
 
 Tensor on_cuda(const Tensor& index, int64_t size, bool wraps) {
@@ -28,7 +29,8 @@ Tensor on_cpu(const Tensor& index, int64_t size, bool wraps) {
       unwrapped(index, wraps, size).reshape({-1}).sort(std::optional(true), 0);
   TORCH_CHECK_INDEX(((rows >= 0) & (rows < size)).all().item<bool>(),
                     "fastpw.IndexPlan: index is out of range for size ", size);
-  return at::stack({rows.to(at::kInt), positions.to(at::kInt)}, 1);
+  const Tensor list = at::stack({rows.to(at::kInt), positions.to(at::kInt)}, 1);
+  return at::cat({list.flatten(), index.flatten().to(at::kInt)}).view({kPlanWords, index.numel()});
 }
 
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {

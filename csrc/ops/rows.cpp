@@ -59,7 +59,9 @@ Problem describe(const Tensor& out, const Tensor& source, const Tensor& weight,
   return problem;
 }
 
-void run(const char* op, const Problem& whole, c10::function_ref<void()> prepare) {
+// `prepare` gives the output its first values, unless the kernel can take them from
+// `whole.initial`.
+void run(const char* op, Problem whole, c10::function_ref<void()> prepare) {
   if (whole.columns.count() == 0) return;
   const Device device = current_device();
   // One workspace for all parts, so that running out of memory leaves the output as it was.
@@ -71,7 +73,8 @@ void run(const char* op, const Problem& whole, c10::function_ref<void()> prepare
     bytes = std::max(bytes, plan.workspace_bytes);
   });
   const at::DataPtr memory = workspace(bytes);
-  prepare();
+  if (kernels.size() > 1 || kernels[0] != scatter::Kernel::kPrivate) whole.initial = nullptr;
+  if (!whole.initial) prepare();
   const scatter::Kernel* kernel = kernels.data();
   scatter::for_each_part(whole, [&](const Problem& part) {
     if (*kernel == scatter::Kernel::kAtomic) {
@@ -120,6 +123,9 @@ void add_rows(const Tensor& out, const Tensor& self, const RowIndex& index, cons
   Problem problem = describe(out, source, Tensor(), index, kOut);
   problem.alpha = alpha;
   problem.deterministic = deterministic;
+  // It is for the copy to judge an overlap.
+  if (self.strides() == out.strides() && !self.is_alias_of(out))
+    problem.initial = self.const_data_ptr();
   run("index_add", problem, start_from_self);
 }
 
@@ -165,11 +171,12 @@ Tensor sort_index(const Tensor& index, int64_t rows, bool wraps) {
   problem.rows = rows;
   problem.entries = index.numel();
   problem.index = describe_index(index, rows, wraps);
-  Tensor plan = empty({problem.entries, 2}, at::kInt);
+  Tensor plan = empty({kPlanWords, problem.entries}, at::kInt);
   const at::DataPtr scratch = workspace(scatter::plan_sort(problem, device).scratch_bytes);
   scatter::sort_entries(problem, static_cast<scatter::Entry*>(plan.mutable_data_ptr()),
                         scratch.get(), device);
   launched("IndexPlan", "scatter.sort");
+  plan[kPlanWords - 1].copy_(index);
   return plan;
 }
 
@@ -191,7 +198,7 @@ void check_plan(const Tensor& index, const OptionalTensor& plan) {
   if (!is_given(plan)) return;
   check_same_device(index, *plan, "the plan");
   TORCH_CHECK(plan->scalar_type() == at::kInt && plan->dim() == 2 && plan->is_contiguous() &&
-                  plan->sym_size(0) == index.sym_numel() && plan->sym_size(1) == 2 &&
+                  plan->sym_size(0) == kPlanWords && plan->sym_size(1) == index.sym_numel() &&
                   plan->sym_storage_offset() % 2 == 0,
               "the plan was not made for an index of ", index.sym_numel(), " entries");
 }

@@ -24,7 +24,8 @@ void sum_rows(const Tensor& out, const RowIndex& index, const Tensor& source,
 // out[i] = source[index[i]]
 void gather_rows(const Tensor& out, const RowIndex& index, const Tensor& source);
 
-// What RowIndex::plan holds: each entry's row and position, by row.
+// What RowIndex::plan holds: each entry's row and position, by row, and then a copy of the index.
+inline constexpr int64_t kPlanWords = 3;
 Tensor sort_index(const Tensor& index, int64_t rows, bool wraps);
 
 // Entries along `dim`. A tensor of no dimensions has one.

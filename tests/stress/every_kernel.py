@@ -120,7 +120,7 @@ def scatter_calls():
     for dtype, batch, width in [(f16, 301, 1), (f32, 200, 3)]:  # blocks that own their columns
         target, source = data(dtype, batch, 45, width), data(dtype, batch, 700, width)
         yield fastpw.index_add_, target, 1, index_of(700, 45, "hot"), source
-    yield select, data(f32, 100, 701, 3, offset=1), 1, index_of(1001, 701, "random")
+    yield select, data(f32, 100, 1401, 3, offset=1), 1, index_of(1501, 1401, "random")
     # A gather in sorted order.
     yield select, data(f32, 4000, 4096), 0, index_of(12_000, 4000, "random")
     # More entries than the sort's blocks hold at once.

@@ -41,7 +41,7 @@ def matvec(case):
     batches = [case.broadcastable(batch), case.broadcastable(batch)]
     if not case.small and case.chance(0.25):
         # One matrix under many vectors, on both sides of the size at which that is a GEMM.
-        m, k, batches = case.spread(128, 256), case.spread(64, 256), [(), (case.spread(128, 256),)]
+        m, k, batches = case.spread(160, 320), case.spread(96, 256), [(), (case.spread(160, 320),)]
     index = None
 
     def named(fn):

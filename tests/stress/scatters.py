@@ -34,6 +34,8 @@ class Rows:
         self.signed_dim = case.pick(self.dim, self.dim - len(self.columns) - 1)
         self.most = min(case.budget // math.prod(max(n, 1) for n in self.columns), MEDIUM)
         self.entries = self.most if not case.small else case.spread(1, self.most)
+        if not case.small and case.chance(0.25):  # around the longest index for half atomics
+            self.entries = min(self.most, case.spread(16_000, 70_000))
         if case.small and case.chance(0.02):
             self.entries = 0
         self.rows = case.spread(1, self.most)

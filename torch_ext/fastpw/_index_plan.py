@@ -10,7 +10,7 @@ class IndexPlan:
     """Stands in for `index` in `index_sum` and `index_add`, and saves them grouping it each time.
 
     `size` is the length of the dimension that the index points into: the result's for an `index`,
-    the source's for a `gather`. The plan takes 8 bytes an entry and refers to `index`, which must
+    the source's for a `gather`. The plan takes 12 bytes an entry and refers to `index`, which must
     not change afterwards.
     """
 

@@ -11,7 +11,7 @@ namespace {
 
 // Thresholds, measured on an H100.
 
-// Shorter sums are not worth peeling.
+// Shorter sums are not worth peeling, and nor is float64.
 constexpr int64_t kPeeledMinBytes = 256;
 // Small problems, and middling ones with few outputs, need threads more than they need reuse. These
 // count per multiprocessor.
@@ -80,7 +80,7 @@ Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int la
   const bool vectors = has_vectors(kA) && has_vectors(kB);
   const auto peels = [&](int f) {
     return summed.rank() == 1 && summed[0].stride[f] == 1 && summed[0].size <= kLaunchCount &&
-           (has_vectors(f) || summed[0].size * bytes >= kPeeledMinBytes);
+           (has_vectors(f) || (bytes < 8 && summed[0].size * bytes >= kPeeledMinBytes));
   };
   const bool few_outputs =
       outputs.count() < kFewOutputs * device.multiprocessors && summed[0].stride[large] == 1;

@@ -65,7 +65,9 @@ double estimate(const Direct& plan, const Lanes& lanes, const Reading& reading,
 
 Lanes choose_lanes(const Direct& plan, const Reading& reading, const Device& device) {
   const int64_t steps = plan.steps.count();
-  const int64_t unroll = shape_of(plan.step, reading.element_bytes).unroll;
+  const auto [rows, depth, unroll] = shape_of(plan.step, reading.element_bytes);
+  // L1 joins up the single elements that a thread loads at once, so those need no more threads.
+  const int64_t useful = depth == 1 ? ceil_div(steps, unroll) : steps;
   Lanes best;
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](const Lanes& lanes) {
@@ -73,13 +75,13 @@ Lanes choose_lanes(const Direct& plan, const Reading& reading, const Device& dev
     if (time < least) best = lanes;
     least = std::min(least, time);
   };
-  for (uint32_t sum = 1; sum <= kThreads && sum < 2 * steps; sum *= 2) {
+  for (uint32_t sum = 1; sum <= kThreads && sum < 2 * useful; sum *= 2) {
     Lanes lanes{kThreads / sum, sum, 1, reading.sum_fastest};
     consider(lanes);
     // A split aims at one full wave.
     const int64_t blocks = ceil_div(plan.slots.count(), lanes.slots);
-    lanes.splits =
-        std::min(int64_t{kDirectBlocks} * device.multiprocessors / blocks, steps / (sum * unroll));
+    lanes.splits = std::min(int64_t{kDirectBlocks} * device.multiprocessors / blocks,
+                            steps / (int64_t{sum} * unroll));
     if (lanes.splits > 1) consider(lanes);
   }
   return best;

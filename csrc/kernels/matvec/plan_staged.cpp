@@ -112,10 +112,11 @@ std::optional<Staged> tile_along(const Problem& problem, int d, int64_t min_uses
   return moved >= kStagedMinTileBytes ? std::optional(staged) : std::nullopt;
 }
 
-// Whether a tile gives each thread several outputs, and is not a slice of a factor with gaps.
-bool is_full(const Staged& staged) {
-  return staged.items * staged.inner.count() >= int64_t{2} * kThreads &&
-         (staged.inner.rank() > 0 || !(staged.scattered[kA] || staged.scattered[kB]));
+// Whether a tile along a further dimension could be better. It would not keep together the items
+// of a factor that is contiguous along this one.
+bool is_worth_cutting(const Staged& staged) {
+  return staged.inner.count() >= kStagedGoodItemOutputs && staged.item_stride[kA] != 1 &&
+         staged.item_stride[kB] != 1;
 }
 
 }  // namespace
@@ -124,8 +125,9 @@ std::optional<Staged> plan_staged(const Problem& problem, int64_t min_uses, cons
   std::optional<Staged> best;
   for (int d = problem.outputs.rank() - 1; d >= 0; --d) {
     const auto staged = tile_along(problem, d, min_uses, device);
-    if (staged && (!best || is_full(*staged))) best = staged;
-    if (best && best->inner.count() < kStagedGoodItemOutputs) break;
+    if (staged && (!best || staged->items * staged->inner.count() >= int64_t{2} * kThreads))
+      best = staged;
+    if (best && !is_worth_cutting(*best)) break;
   }
   return best;
 }

@@ -22,7 +22,7 @@ struct PrivateGatherArgs {
 };
 
 template <typename Raw>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(1024, 2)
     private_gather_kernel(const __grid_constant__ PrivateGatherArgs args) {
   extern __shared__ uint64_t memory[];
   const uint32_t width = args.width.value();
@@ -51,11 +51,10 @@ __global__ void __launch_bounds__(1024)
     FASTPW_UNROLL
     for (int i = 0; i < kItems; ++i) entries[i] = lesser(first + i * args.step, args.entries - 1);
     const auto rows = args.index.checked(args.index.load(entries, args.index.stride));
+    // Past the end, the last entry is copied again.
     FASTPW_UNROLL
-    for (int i = 0; i < kItems; ++i) {
-      if (first + i * args.step < args.entries)
-        out[entries[i] * args.row_stride[kOut]] = table[static_cast<uint32_t>(rows[i]) * width];
-    }
+    for (int i = 0; i < kItems; ++i)
+      out[entries[i] * args.row_stride[kOut]] = table[static_cast<uint32_t>(rows[i]) * width];
   }
 }
 

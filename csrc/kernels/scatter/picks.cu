@@ -30,9 +30,11 @@ __global__ void __launch_bounds__(kThreads) pick_kernel(const __grid_constant__ 
   Array<int64_t, 1> source_row{entry.position};
   if (args.gather.data) source_row = args.gather.load(position, args.gather.stride);
   // The host cannot see every change to an index: graph replays and inference tensors hide them.
-  if (args.witness.data &&
-      (entry.position >= args.entries || args.witness[position[0]] != entry.row)) {
-    fail("fastpw: the index has changed since its IndexPlan was made");
+  if (args.witness.data) {
+    const auto* planned = reinterpret_cast<const int32_t*>(args.sorted + args.entries);
+    const auto now = args.witness.load(Array<uint32_t, 1>{i}, args.witness.stride);
+    if (now[0] != planned[i] || entry.position >= args.entries || entry.row >= args.witness.limit)
+      fail("fastpw: the index has changed since its IndexPlan was made");
   }
   if (args.gather.data) source_row = args.gather.checked(source_row);
   if (args.picks) args.picks[i] = {static_cast<uint32_t>(source_row[0]), widen(weight)};

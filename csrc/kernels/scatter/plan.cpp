@@ -90,8 +90,8 @@ const char* name_of(Kernel kernel) {
 }
 
 bool prefers_stored_terms(const Problem& problem) {
-  return problem.result == Result::kSum && !problem.sorted && !problem.deterministic &&
-         !is_half(problem.dtype) && problem.entries > 0 &&
+  return problem.result == Result::kSum && !problem.deterministic && !is_half(problem.dtype) &&
+         problem.entries > 0 &&
          problem.columns.count() * size_of(problem.dtype) <= kStoredTermBytes;
 }
 

@@ -179,6 +179,7 @@ void for_each_part(const Problem& problem, Visit&& visit) {
           return origin[k] + (n * problem.row_stride[k]);
         };
         part.out = advance(problem.out, offset(kOut, row), problem.dtype);
+        part.initial = advance(problem.initial, offset(kOut, row), problem.dtype);
         part.source = advance(problem.source, offset(kSource, entry), problem.dtype);
         part.weight = advance(problem.weight, offset(kWeight, entry), problem.dtype);
         visit(part);

@@ -32,7 +32,7 @@ constexpr int64_t kSharedTableBytes = 96 << 10;
 // A gather that revisits wide rows which L2 cannot keep goes in the order of the rows.
 constexpr int64_t kSortedGatherRowBytes = 256;
 // L1 keeps smaller batches anyway.
-constexpr int64_t kPrivateGatherMinBytes = 8 << 10;
+constexpr int64_t kPrivateGatherMinBytes = 16 << 10;
 // A thread of a gather repeats small packs along rows or batches of at least these sizes.
 constexpr int64_t kRepeatMinPacks = 32;
 constexpr int64_t kRepeatMinBatch = 8;
@@ -146,9 +146,10 @@ std::optional<PrivatePlan> plan_private_gather(const Problem& problem, const Dev
   const int64_t table_bytes = problem.rows * row_bytes;
   const int64_t batches = problem.columns.count() / width;
   const bool is_busy = batches * 100 >= device.multiprocessors * kPrivateMinBusyPercent;
-  if (!is_busy || row_bytes >= kSectorBytes || width != row_elements(problem, kSource) ||
-      problem.entries < problem.rows || table_bytes > device.shared_bytes ||
-      table_bytes < kPrivateGatherMinBytes || problem.columns.rank() > kLaunchRank)
+  if (!is_busy || row_bytes >= kSectorBytes || pack_width(problem, {kVectorBytes}) > 1 ||
+      width != row_elements(problem, kSource) || problem.entries < problem.rows ||
+      table_bytes > device.shared_bytes || table_bytes < kPrivateGatherMinBytes ||
+      problem.columns.rank() > kLaunchRank)
     return std::nullopt;
   // The kernel's offsets have 32 bits.
   for (const auto& [k, length] : {std::pair(kOut, problem.entries), {kSource, problem.rows}}) {

@@ -10,6 +10,7 @@ namespace {
 
 struct PrivateArgs {
   void* out;
+  const void* initial;
   const void* source;
   Index index;
   Indexer<2> columns;
@@ -72,15 +73,15 @@ __global__ void __launch_bounds__(1024) private_kernel(const __grid_constant__ P
   T* out = static_cast<T*>(args.out);
   for (uint32_t first = 0; first < args.rows; first += blockDim.x * kAtomicItems) {
     T old[kAtomicItems][Width];
-    const auto rows = load(out, kOut, first, args.rows, old);
+    const auto rows = load(static_cast<const T*>(args.initial), kOut, first, args.rows, old);
     FASTPW_UNROLL
     for (int i = 0; i < kAtomicItems; ++i) {
       if (first + i * blockDim.x + threadIdx.x >= args.rows) break;
       each_column([&](int c) {
         const Sum sum = table[c * args.rows + rows[i]];
-        if (c < owned && !is_empty_sum(sum))
-          out[rows[i] * args.row_stride[kOut] + offsets[c][kOut]] =
-              convert<T>(widen(old[i][c]) + sum);
+        // Rows that no entry names keep their bits, a NaN's payload included.
+        const T result = is_empty_sum(sum) ? old[i][c] : convert<T>(widen(old[i][c]) + sum);
+        if (c < owned) out[rows[i] * args.row_stride[kOut] + offsets[c][kOut]] = result;
       });
     }
   }
@@ -92,6 +93,7 @@ void scatter_private(const Problem& problem, const Device& device) {
   const PrivatePlan plan = *plan_private(problem, device);
   const PrivateArgs args{
       .out = problem.out,
+      .initial = problem.initial ? problem.initial : problem.out,
       .source = problem.source,
       .index = problem.index,
       .columns = Indexer<2>(problem.columns),

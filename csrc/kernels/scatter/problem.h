@@ -46,6 +46,7 @@ struct Problem {
   // An atomic on one or two bytes touches their whole word, which may not lie past the storage.
   bool ends_mid_word = false;
   void* out = nullptr;
+  const void* initial = nullptr;  // For kPrivate: what `out` starts as, laid out like it.
   const void* source = nullptr;
   const void* weight = nullptr;  // Optional, for floating kSum and kMean: scales each entry.
   Constant alpha;                // Scales all entries.
@@ -54,8 +55,9 @@ struct Problem {
   int64_t first_row = 0;  // The index value that stands for row 0.
   int64_t entries = 0;
   Index index;
-  Index gather;                   // Optional, for kSum and kMean: each entry's row in `source`.
-  const Entry* sorted = nullptr;  // Optional: what sort_entries() gave for `index`.
+  Index gather;  // Optional, for kSum and kMean: each entry's row in `source`.
+  // Optional: what sort_entries() gave for `index`. A copy of that index, in int32, follows it.
+  const Entry* sorted = nullptr;
 
   Offsets<3> row_stride{};  // Along the indexed dimension.
   Layout<3> columns;        // All other dimensions, in the order of the output's strides.
