@@ -19,6 +19,7 @@ from bench.results import ModelRow, Timing
 WARM_UPS = 3  # TorchScript, which e3nn uses, optimizes on its third run
 MIN_ROUNDS = 5
 BUDGET_S = 0.4
+TURN_S = 0.02  # short steps repeat, as the first one of a turn finds the host's caches cold
 TOP_OPS = 5
 
 Side = tuple[Callable[[], float], Callable[[], AbstractContextManager[object]]]
@@ -38,9 +39,10 @@ def time_in_turns(sides: dict[str, Side]) -> dict[str, Timing]:
         rounds += 1
         for name, (step, context) in sides.items():
             with context():
-                start = time.perf_counter()
-                step()
-                seconds[name].append(time.perf_counter() - start)
+                turn_ends = time.perf_counter() + TURN_S
+                while (start := time.perf_counter()) < turn_ends:
+                    step()
+                    seconds[name].append(time.perf_counter() - start)
     return {name: Timing(1e3 * statistics.median(seconds[name]), *first[name]) for name in sides}
 
 

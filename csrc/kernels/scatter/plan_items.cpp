@@ -75,7 +75,8 @@ std::optional<PrivatePlan> plan_private(const Problem& problem, const Device& de
   if (std::max(problem.rows * problem.row_stride[kOut],
                problem.entries * problem.row_stride[kSource]) > kLaunchCount)
     return std::nullopt;
-  const int64_t threads = round_up(ceil_div(problem.entries, kAtomicItems), kWarpSize);
+  const int64_t threads =
+      std::max(round_up(ceil_div(problem.entries, kAtomicItems), kWarpSize), width * kWarpSize);
   const bool is_crowded = problem.columns.count() / width > device.multiprocessors &&
                           width * column_bytes <= kSharedTableBytes;
   return PrivatePlan{static_cast<uint32_t>(width),
@@ -156,8 +157,8 @@ std::optional<PrivatePlan> plan_private_gather(const Problem& problem, const Dev
     if (problem.columns.span(k) + (length * problem.row_stride.at(k)) > kLaunchCount)
       return std::nullopt;
   }
-  const int64_t threads =
-      std::min(2 * kTableThreads / width, ceil_div(problem.entries, kAtomicItems)) * width;
+  // Whole warps of rows, so that stores fill sectors.
+  const int64_t threads = 2 * kTableThreads / width / kWarpSize * kWarpSize * width;
   return PrivatePlan{static_cast<uint32_t>(width), static_cast<int>(threads),
                      static_cast<int>(table_bytes)};
 }

@@ -21,6 +21,35 @@ struct PrivateArgs {
   uint32_t entries;
 };
 
+// Lanes take a row's columns side by side, as they lie in a packed output.
+template <typename T, int Width>
+__device__ void flush(const PrivateArgs& args, const Wide<T>* table) {
+  constexpr int kItems = 8;
+  const uint32_t column = threadIdx.x % Width;
+  const uint32_t step = blockDim.x / (Width * kWarpSize) * kWarpSize;
+  if (threadIdx.x / Width >= step) return;
+  const uint32_t offset = args.columns(blockIdx.x * Width + column)[kOut];
+  const T* initial = static_cast<const T*>(args.initial) + offset;
+  T* out = static_cast<T*>(args.out) + offset;
+  for (uint32_t first = threadIdx.x / Width; first < args.rows; first += kItems * step) {
+    T old[kItems];
+    FASTPW_UNROLL
+    for (int i = 0; i < kItems; ++i) {
+      if (const uint32_t row = first + i * step; row < args.rows)
+        old[i] = initial[row * args.row_stride[kOut]];
+    }
+    FASTPW_UNROLL
+    for (int i = 0; i < kItems; ++i) {
+      const uint32_t row = first + i * step;
+      if (row >= args.rows) break;
+      const Wide<T> sum = table[column * args.rows + row];
+      // Rows that no entry names keep their bits, a NaN's payload included.
+      out[row * args.row_stride[kOut]] =
+          is_empty_sum(sum) ? old[i] : convert<T>(widen(old[i]) + sum);
+    }
+  }
+}
+
 template <typename T, int Width>
 __global__ void __launch_bounds__(1024) private_kernel(const __grid_constant__ PrivateArgs args) {
   using Sum = Wide<T>;
@@ -36,26 +65,20 @@ __global__ void __launch_bounds__(1024) private_kernel(const __grid_constant__ P
     FASTPW_UNROLL
     for (int c = 0; c < Width; ++c) body(c);
   };
-  // The items of one round, clamped to `count`, with the elements that they have in operand `k`.
-  const auto load = [&](const T* data, int k, uint32_t first, uint32_t count, auto& values) {
-    Array<uint32_t, kAtomicItems> items;
-    FASTPW_UNROLL
-    for (int i = 0; i < kAtomicItems; ++i) {
-      items[i] = lesser(first + i * blockDim.x + threadIdx.x, count - 1);
-      each_column(
-          [&](int c) { values[i][c] = data[items[i] * args.row_stride[k] + offsets[c][k]]; });
-    }
-    return items;
-  };
 
   for (uint32_t i = threadIdx.x; i < Width * args.rows; i += blockDim.x)
     table[i] = empty_sum<Sum>();
   __syncthreads();
   const Sum alpha = widen(args.alpha.as<T>());
   for (uint32_t first = 0; first < args.entries; first += blockDim.x * kAtomicItems) {
+    Array<uint32_t, kAtomicItems> items;
     T values[kAtomicItems][Width];
-    const auto items =
-        load(static_cast<const T*>(args.source), kSource, first, args.entries, values);
+    FASTPW_UNROLL
+    for (int i = 0; i < kAtomicItems; ++i) {
+      items[i] = lesser(first + i * blockDim.x + threadIdx.x, args.entries - 1);
+      const T* entry = static_cast<const T*>(args.source) + items[i] * args.row_stride[kSource];
+      each_column([&](int c) { values[i][c] = entry[offsets[c][kSource]]; });
+    }
     const auto rows = args.index.checked(args.index.load(items, args.index.stride));
     FASTPW_UNROLL
     for (int i = 0; i < kAtomicItems; ++i) {
@@ -70,21 +93,7 @@ __global__ void __launch_bounds__(1024) private_kernel(const __grid_constant__ P
   }
   __syncthreads();
 
-  T* out = static_cast<T*>(args.out);
-  for (uint32_t first = 0; first < args.rows; first += blockDim.x * kAtomicItems) {
-    T old[kAtomicItems][Width];
-    const auto rows = load(static_cast<const T*>(args.initial), kOut, first, args.rows, old);
-    FASTPW_UNROLL
-    for (int i = 0; i < kAtomicItems; ++i) {
-      if (first + i * blockDim.x + threadIdx.x >= args.rows) break;
-      each_column([&](int c) {
-        const Sum sum = table[c * args.rows + rows[i]];
-        // Rows that no entry names keep their bits, a NaN's payload included.
-        const T result = is_empty_sum(sum) ? old[i][c] : convert<T>(widen(old[i][c]) + sum);
-        if (c < owned) out[rows[i] * args.row_stride[kOut] + offsets[c][kOut]] = result;
-      });
-    }
-  }
+  if (threadIdx.x % Width < owned) flush<T, Width>(args, table);
 }
 
 }  // namespace
