@@ -32,6 +32,7 @@ Products products_of(const Problem& problem, const Direct& plan) {
   const bool by_column = is_by_column(plan.step);
   const bool peeled = is_peeled(plan.step);
   EXPECT_EQ(plan.lanes.slots * plan.lanes.sum, kThreads);
+  EXPECT_LE(plan.slots.rank(), kLaunchRank);
   EXPECT_LT(plan.steps.count() * shape.depth - problem.summed.count(), shape.depth);
   EXPECT_GE(plan.steps.count() * shape.depth, problem.summed.count());
   Products products;
@@ -150,6 +151,22 @@ TEST(MatvecPlans, NameEachProductOnceOnRandomLayouts) {
 TEST(MatvecPlans, ShareAColumnMajorMatrixAmongVectors) {
   EXPECT_EQ(check(problem_of(DType::kF32, {8, 520, 2}, 1, {520, 1, 0}, {1, 0, 8})),
             "matvec.columns");
+}
+
+TEST(MatvecPlans, PeelOddRowsWithinTheRankOfALaunch) {
+  std::vector<int64_t> sizes{65, 40};
+  std::vector<int64_t> a{1, 65};
+  std::vector<int64_t> b{1, 0};
+  while (sizes.size() <= kLaunchRank) {
+    a.push_back((a.back() * sizes.back()) + 1);
+    b.push_back(a.back());
+    sizes.push_back(2);
+  }
+  const Problem problem = problem_of(DType::kF32, sizes, 1, a, b);
+  ASSERT_EQ(problem.outputs.rank(), kLaunchRank);
+  const Direct plan = plan_direct(problem, kTinyGpu);
+  EXPECT_TRUE(is_peeled(plan.step));
+  EXPECT_EQ(products_of(problem, plan).size(), problem.outputs.count() * 65);
 }
 
 TEST(MatvecPlans, HandGemmsToCublasInEitherLayout) {

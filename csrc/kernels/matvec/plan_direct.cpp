@@ -94,7 +94,9 @@ Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int la
     if (vectors) return {Step::kRowVectors, a, row};
     if (!peels(a) || !peels(large)) return {Step::kRowElements, a, row};
     const int64_t spacing = kVectorBytes / std::gcd(outputs[row].stride[a] * bytes, kVectorBytes);
-    if (outputs[row].size >= 2 * spacing) return {Step::kRowPeeled, a, row, spacing};
+    // Spaced rows take a dimension more.
+    if (outputs[row].size >= 2 * spacing && outputs.rank() < kLaunchRank)
+      return {Step::kRowPeeled, a, row, spacing};
   }
   if (vectors) return {Step::kDotVectors, large, outputs.rank()};
   return {peels(large) ? Step::kDotPeeled : Step::kDotElements, large, outputs.rank()};

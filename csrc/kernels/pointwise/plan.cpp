@@ -178,7 +178,7 @@ const char* Plan::name() const {
 }
 
 Plan choose(const Problem& problem, const Device& device) {
-  const Plan plan = plan_runs(problem);
+  Plan plan = plan_runs(problem);
   const int64_t elements = problem.layout.count() * problem.components;
   if (plan.converts || elements > small_elements(problem, plan) * device.multiprocessors)
     return plan;

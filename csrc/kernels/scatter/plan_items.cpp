@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kPrivateMinEntries = 64;
 constexpr int64_t kPrivateMinBusyPercent = 70;
 
-// Fewer entries go straight to global memory, unless they crowd onto few rows.
+// Fewer entries, over all batches, go straight to global memory unless they crowd onto few rows.
 constexpr int64_t kTableMinEntries = 1 << 17;
 constexpr int64_t kTableMinCrowdedEntries = 1 << 14;
 constexpr int64_t kCrowdedEntriesPerRow = 128;
@@ -199,7 +199,7 @@ AtomicPlan plan_atomic(const Problem& problem, const FlatItems& items, const Dev
   const int64_t reach = (problem.rows - 1) * problem.row_stride[kOut] + items.layout.span(kOut);
   const bool is_crowded =
       problem.entries >= kCrowdedEntriesPerRow * problem.rows && row_items < kWarpSize / 4;
-  if (problem.entries < (is_crowded ? kTableMinCrowdedEntries : kTableMinEntries) ||
+  if (count / row_items < (is_crowded ? kTableMinCrowdedEntries : kTableMinEntries) ||
       reach / items.width > kLaunchCount) {
     plan.period = plan.threads * (count < kFewItems ? 1 : kAtomicItems);
     plan.blocks = ceil_div(count, plan.period);
