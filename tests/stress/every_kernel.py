@@ -95,7 +95,7 @@ def scatter_calls():
         (bf16, 600, 50, 131, 1, "random"),
         (f16, 70_000, 1000, 3, 1, "hot"),  # half atomics into float32 scratch
         (f32, 140_000, 50, 1, 0, "random"),  # a table in shared memory that holds every row
-        (f32, 140_000, 100_000, 4, 0, "hot"),  # and one that does not
+        (f32, 270_000, 100_000, 4, 0, "hot"),  # and one that does not
     ]:
         index = index_of(entries, rows, kind, i32 if offset else i64)
         source = data(dtype, entries, width, offset=offset)

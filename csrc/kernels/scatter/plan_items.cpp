@@ -17,7 +17,7 @@ constexpr int64_t kPrivateMinEntries = 64;
 constexpr int64_t kPrivateMinBusyPercent = 70;
 
 // Fewer entries, over all batches, go straight to global memory unless they crowd onto few rows.
-constexpr int64_t kTableMinEntries = 1 << 17;
+constexpr int64_t kTableMinEntries = 1 << 18;
 constexpr int64_t kTableMinCrowdedEntries = 1 << 14;
 constexpr int64_t kCrowdedEntriesPerRow = 128;
 // Few items get a thread each, since their time is all latency.
