@@ -63,7 +63,7 @@ TORCH_LIBRARY(fastpw, m) {
       "_index_sum(Tensor source, int dim, Tensor index, SymInt size, Tensor? gather=None, Tensor? "
       "weight=None, bool mean=False, Tensor? plan=None, Tensor? gather_plan=None, bool "
       "wraps=False) -> Tensor");
-  define("_sort_index(Tensor index, SymInt size, bool wraps=False) -> Tensor");
+  define("_plan_index(Tensor index, SymInt size, bool wraps=False) -> Tensor");
   define(
       "_contract(Tensor a, Tensor b, int[] dims, Tensor? a_index=None, Tensor? b_index=None, "
       "Tensor? bias=None, float beta=1, float alpha=1) -> Tensor");

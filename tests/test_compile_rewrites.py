@@ -169,7 +169,7 @@ def test_an_index_is_grouped_once(any_size):
 
     graphs = check(fn, data(NODES, WIDTH, grad=True), rows(2, EDGES))
     # Both directions, each with and without wrapping.
-    assert graphs.ops() == {"_index_sum": 10, "_sort_index": 4}
+    assert graphs.ops() == {"_index_sum": 10, "_plan_index": 4}
 
 
 def test_different_indices_share_nothing(any_size):

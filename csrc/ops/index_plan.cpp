@@ -34,9 +34,9 @@ Tensor on_cpu(const Tensor& index, int64_t size, bool wraps) {
 }
 
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {
-  register_kernel<&on_cuda>(m, "_sort_index", DispatchKey::CUDA);
-  register_kernel<&on_cpu>(m, "_sort_index", DispatchKey::CPU);
-  register_kernel<&on_meta>(m, "_sort_index", DispatchKey::Meta);
+  register_kernel<&on_cuda>(m, "_plan_index", DispatchKey::CUDA);
+  register_kernel<&on_cpu>(m, "_plan_index", DispatchKey::CPU);
+  register_kernel<&on_meta>(m, "_plan_index", DispatchKey::Meta);
 }
 
 }  // namespace

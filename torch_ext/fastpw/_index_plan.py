@@ -17,7 +17,7 @@ class IndexPlan:
     def __init__(self, index: Tensor, size: int) -> None:
         self.index = index
         self.size = size
-        self._entries: Tensor = ops._sort_index.default(index, size)
+        self._entries: Tensor = ops._plan_index.default(index, size)
         self._version = _version_of(index)
 
     def __repr__(self) -> str:

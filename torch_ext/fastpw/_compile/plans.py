@@ -43,7 +43,7 @@ def share_plans(graph: Graph) -> None:
         if not others:
             continue
         build = Builder(first.node)
-        plan = build.call(ops._sort_index.default, first.index, first.size, first.wraps)
+        plan = build.call(ops._plan_index.default, first.index, first.size, first.wraps)
         log.info("%s is grouped once for %d ops", describe(first.index), 1 + len(others))
         for sort in (first, *others):
             _set_plan(sort.node, plan)
