@@ -167,6 +167,7 @@ LAYOUTS = [
     rows(bf16, 1000, 64, 4 * M),
     rows(f32, 4096, None, 128 * M),
     rows(f16, 50_000, 8, 16 * M),
+    rows(bf16, 400_000, 1, 6_400_000),
     # Narrow rows under each kind of index.
     rows(f32, 8 * M, None, M, "sorted"),
     rows(f32, 8 * M, None, M, "zipf"),
