@@ -188,6 +188,18 @@ def multiprocessors(count):
         torch._C._set_sm_carveout_experimental(None)
 
 
+INDEX_KINDS = [
+    "random",
+    "sorted",
+    "descending",
+    "nearly-sorted",
+    "power-law",
+    "half-on-one-row",
+    "one-row",
+    "unique",
+]
+
+
 def make_index(kind, entries, rows, dtype=i64):
     """`entries` indices below `rows`; at most `rows` of them when they are unique."""
     index = whole((entries,), i64, 0, rows - 1)

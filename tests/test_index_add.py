@@ -21,6 +21,7 @@ from support import (
     DTYPES,
     FLOATS,
     HALVES,
+    INDEX_KINDS,
     INTS,
     LAYOUTS,
     MISALIGNED,
@@ -52,16 +53,6 @@ import fastpw
 pytestmark = pytest.mark.gpu
 
 each_mode = each("ordered", {"default": False, "deterministic": True})
-KINDS = [
-    "random",
-    "sorted",
-    "descending",
-    "nearly-sorted",
-    "power-law",
-    "half-on-one-row",
-    "one-row",
-    "unique",
-]
 # Entries, rows and width.
 SIZES = {
     "tiny": (37, 11, 8),
@@ -124,7 +115,7 @@ def check_in_place(target, dim, index, source, alpha=1, context=""):
 @each("dtype", FLOATS)
 @each("size", SIZES)
 def test_index_distributions(size, dtype, ordered):
-    for i, kind in enumerate(KINDS):
+    for i, kind in enumerate(INDEX_KINDS):
         target, index, source = problem(size, dtype, kind, [i64, i32][(i + ordered) % 2])
         with deterministic(ordered):
             check_in_place(DENSE(target), 0, index, source, context=kind)

@@ -32,6 +32,7 @@ from support import (
     FLOATS,
     GPU,
     HALVES,
+    INDEX_KINDS,
     LAYOUTS,
     bf16,
     broadcastable,
@@ -107,19 +108,7 @@ def test_dims_forward_and_backward(dim):
 
 
 @gpu
-@each(
-    "kind",
-    [
-        "random",
-        "sorted",
-        "descending",
-        "nearly-sorted",
-        "power-law",
-        "half-on-one-row",
-        "one-row",
-        "unique",
-    ],
-)
+@each("kind", INDEX_KINDS)
 def test_index_distributions(kind):
     # Hot rows that span many tiles; about as many rows as entries; mostly empty rows.
     for entries, size, width in [(300_000, 50, 16), (200_001, 150_000, 40), (3000, 400_000, 8)]:

@@ -17,10 +17,7 @@ import fastpw
 SIZES = [*[1, 2, 3, 4, 5, 7, 8, 16, 17, 24, 32, 33, 64, 100, 128, 257] * 4, 0]
 SMALL = 20_000
 MEDIUM = 3_000_000
-DISTRIBUTIONS = [
-    *["random"] * 3,
-    *["sorted", "descending", "nearly-sorted", "power-law", "half-on-one-row", "one-row", "unique"],
-]
+DISTRIBUTIONS = ["random", "random", *support.INDEX_KINDS]
 
 
 def widened(x):
