@@ -50,3 +50,18 @@ def with_backward(
         return case.moved(inputs, result) + second
 
     return replace(case, build=build, expect=expect, moved=both_passes, wrt=wrt)
+
+
+def and_gradient(case: Case, exact: Fn | None = None) -> Case:
+    """In the first argument. The floor reads each argument and writes each result once."""
+    return with_backward(
+        replace(case, name=f"{case.name}, and gradient"),
+        0,
+        moved=lambda inputs, grad: grad.nbytes + inputs[0].nbytes,
+        exact=exact,
+    )
+
+
+def and_gradients(case: Case, *wrt: int) -> Case:
+    """`with_backward`, for a table in which other rows have no gradient."""
+    return with_backward(replace(case, name=f"{case.name}, and gradients"), *wrt)

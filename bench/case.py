@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+import fastpw
 from bench.floor import read_once_write_once
 from bench.inputs import Inputs
 from fastpw._tuning import tuned
@@ -29,14 +30,29 @@ class Expected:
 
 
 @dataclass(frozen=True)
+class Patched:
+    """Our side of a case whose kernel only the patch reaches."""
+
+    stock: Fn
+
+    def __call__(self, *args: Tensor) -> Tensor:
+        with fastpw.patch():
+            return self.stock(*args)
+
+
+Expect = Callable[["Case", Args], list[Expected]]  # must leave the arguments as they are
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
     build: Build
     stock: Fn
     ours: Fn
-    expect: Callable[["Case", Args], list[Expected]]  # must leave the arguments as they are
+    expect: Expect
     moved: Callable[[Args, Tensor], int] = read_once_write_once  # (arguments, result) -> bytes
     deterministic: bool = False
+    queued: bool = False  # timed without a CUDA graph, which some side cannot be captured in
     wrt: tuple[int, ...] = ()  # arguments to differentiate in; the last one is then the gradient
     # More columns: spellings that first make something of the arguments, which is not timed.
     prepared: dict[str, Callable[[Args], Fn]] = field(default_factory=dict)
@@ -53,6 +69,9 @@ class Case:
 
     def run(self, fn: Fn, args: Args) -> Args:
         """The timed work: the result of `fn`, followed by its gradients if the case has any."""
+        if isinstance(fn, Patched):
+            with fastpw.patch():  # for the backward pass too
+                return self.run(fn.stock, args)
         if not self.wrt:
             return (fn(*args),)
         # A leaf belongs to the stream it is first used on, so a graph capture needs new ones.

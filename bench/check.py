@@ -1,9 +1,11 @@
 """Right answers that several ops share, and the comparison of a result with one."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from bench.case import Args, Case, Expected
+from bench.case import Args, Case, Expect, Expected
 from bench.inputs import bf16, f16, f32, f64, i16, i32, i64, u8
 
 # The error of a float32 or float64 sum, in epsilons of the sum of its terms' sizes. That is a
@@ -42,6 +44,15 @@ def rounded_once(exact: Tensor, term_sizes: Tensor, dtype: torch.dtype) -> Expec
     return Expected(exact, dtype, bound.add_(steps(exact, dtype, 0.5)))
 
 
+def out_of_place(expect: Expect) -> Expect:
+    """`expect`, for a spelling that writes to its first argument."""
+
+    def on_a_copy(case: Case, args: Args) -> list[Expected]:
+        return expect(replace(case, stock=lambda out, *rest: case.stock(out.clone(), *rest)), args)
+
+    return on_a_copy
+
+
 def sum_of_products(case: Case, args: Args) -> list[Expected]:
     wide = widened(args)
     exact = case.stock(*wide)
@@ -55,6 +66,12 @@ def roughly(value: Tensor, dtype: torch.dtype) -> Expected:
     return Expected(value.double(), dtype, value.new_full((), torch.inf), TOLERANCE[dtype])
 
 
+def relative_error(got: Tensor, value: Tensor) -> float:
+    """The norm of the error over that of `value`."""
+    got, value = got.double(), value.double()
+    return float(torch.dist(got, value) / torch.linalg.vector_norm(value).clamp(min=1e-300))
+
+
 def mismatch(got: Tensor, want: Expected) -> str | None:
     """How `got` is wrong, or None if it is right."""
     value = want.value
@@ -65,7 +82,10 @@ def mismatch(got: Tensor, want: Expected) -> str | None:
         wrong = got.view(bits) != value.view(bits)
     else:
         error = (got - value).abs_()
-        wrong = ~((error <= want.bound) | (got == value))  # a NaN is wrong, an equal inf is not
+        wrong = ~((error <= want.bound) | (got == value))  # an equal inf has a NaN error
+        if want.norm_bound is not None:
+            wrong |= value.isinf() & (got != value)  # the norm leaves these out
+    wrong &= ~(got.isnan() & value.isnan())  # a NaN's bits mean nothing
     if wrong.any():
         first = int(wrong.flatten().byte().argmax())
         return (
@@ -73,7 +93,8 @@ def mismatch(got: Tensor, want: Expected) -> str | None:
             f"{got.flatten()[first].item()}, expected {value.flatten()[first].item()}"
         )
     if want.norm_bound is not None:
-        relative = float(torch.dist(got.double(), value) / torch.linalg.vector_norm(value))
+        finite = value.isfinite()
+        relative = relative_error(got.where(finite, 0), value.where(finite, 0))
         if relative > want.norm_bound:
             return f"relative error {relative:.2e} is above {want.norm_bound:.2e}"
     return None

@@ -26,6 +26,15 @@ LABEL = {
 Spread = Literal["random", "sorted", "zipf", "half hot", "last hot", "unique"]
 
 
+def label(dtype: torch.dtype, *shape: int) -> str:
+    """Such as "f32 [100,3]"."""
+    return f"{LABEL[dtype]} {listed(*shape)}"
+
+
+def listed(*sizes: int) -> str:
+    return f"[{','.join(map(str, sizes))}]"
+
+
 class Inputs:
     """Draws the tensors of one case."""
 
@@ -37,6 +46,10 @@ class Inputs:
     def n(self, size: int) -> int:
         """A size that follows `--scale`. It stays above 1, where strides stop mattering."""
         return max(int(size * self.scale), 2)
+
+    def side(self, size: int, dims: int, least: int = 2) -> int:
+        """The side of a square or cube whose volume follows `--scale`."""
+        return max(round(size * math.pow(self.scale, 1 / dims)), least)
 
     def normal(self, dtype: torch.dtype, *shape: int) -> Tensor:
         return self._empty(dtype, shape).normal_(generator=self._rng)

@@ -1,18 +1,18 @@
 """Checks and times one case."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import torch
 
 import fastpw
-from bench.case import Args, Case, Expected, Fn
+from bench.case import Args, Case, Expected, Fn, Patched
 from bench.check import first_mismatch, roughly
 from bench.inputs import Inputs
 from bench.interfaces import INTERFACES
 from bench.results import AnyRow, Row
-from bench.timing import BUDGET_US, Call, capture_stream, copy_rate, device_us
+from bench.timing import BUDGET_US, Call, capture_stream, copy_rate, device_us, queued_us
 
 
 @contextmanager
@@ -84,9 +84,10 @@ def measure(
     def record(name: str, fn: Fn, problem: str | None) -> None:
         if problem:
             row.failure = row.failure or f"{name}: {problem}"
-        call = partial(case.run, fn, args)
-        with case.mode():
-            row.us[name] = device_us(call, budget_us)
+        # Patching takes longer than many a call, so it stays outside of the timing.
+        call = partial(case.run, fn.stock if isinstance(fn, Patched) else fn, args)
+        with case.mode(), fastpw.patch() if isinstance(fn, Patched) else nullcontext():
+            row.us[name] = (queued_us if case.queued else device_us)(call, budget_us)
             row.extra_mb[name] = extra_mb(call)
 
     with noting_failure(row, "ours"), capture_stream():

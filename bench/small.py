@@ -11,6 +11,7 @@ import torch
 
 import fastpw
 from bench.case import OPS, Fn
+from bench.check import relative_error
 from bench.inputs import LABEL, Inputs, bf16, f32, i64
 from bench.measure import noting_failure
 from bench.results import SmallRow
@@ -115,9 +116,8 @@ def _warm_host_us(fn: Fn, args: Arguments) -> float:
 
 def disagreement(spellings: dict[str, tuple[Fn, Arguments]]) -> str | None:
     results = {name: _under(name, fn, *args).flatten() for name, (fn, args) in spellings.items()}
-    stock = results["stock"].double()
     for name, result in results.items():
-        relative = float(torch.dist(result.double(), stock) / torch.linalg.vector_norm(stock))
+        relative = relative_error(result, results["stock"])
         if not relative <= 8 * torch.finfo(result.dtype).eps:
             return f"{name} differs from stock by {relative:.2e}"
     return None

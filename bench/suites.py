@@ -8,16 +8,21 @@ from bench.case import Case
 from bench.inputs import bf16, f32
 from bench.ops import (
     aggregate,
+    cliffs,
     cross,
     fused,
     index_add,
+    matmul,
     matvec,
     matvec_sweep,
     pow,
     reduce,
     remainder,
     segments,
+    short,
     sizes,
+    solve,
+    subscripts,
 )
 
 _OPS = {
@@ -28,10 +33,13 @@ _OPS = {
     "matvec": matvec,
     "fused": fused,
 }
+_DENSE = {"matmul": matmul, "short": short, "solve": solve}
+_SPELLINGS = {"reduce": reduce, **_DENSE, "index": subscripts, "cliff": cliffs}
 
 SUITES: dict[str, dict[str, list[Case]]] = {
-    "published": {name: op.PUBLISHED for name, op in _OPS.items()} | {"reduce": reduce.PUBLISHED},
-    "layouts": {name: op.LAYOUTS for name, op in _OPS.items()} | {"segments": segments.LAYOUTS},
+    "published": {name: op.PUBLISHED for name, op in (_OPS | _SPELLINGS).items()},
+    "layouts": {name: op.LAYOUTS for name, op in (_OPS | _DENSE).items()}
+    | {"segments": segments.LAYOUTS},
     "backward": {name: op.BACKWARD for name, op in _OPS.items()},
     "kernels": {
         name: op.KERNELS for name, op in {**_OPS, "aggregate": aggregate, "reduce": reduce}.items()

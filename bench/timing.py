@@ -10,8 +10,10 @@ import torch
 
 Call = Callable[[], object]
 
-MIN_REPLAYS = 3
+MIN_SAMPLES = 3
 MAX_REPLAYS = 25
+MAX_QUEUED = 11
+HEAD_START = 1_500_000  # cycles, or about 0.8 ms
 BUDGET_US = 5000.0
 EVICTION_BYTES = 192 << 20  # about four times the L2 of an H100
 
@@ -75,25 +77,39 @@ def capture_stream() -> Iterator[None]:
     torch.cuda.synchronize()
 
 
+def cold_us(call: Call, head_start: int = HEAD_START) -> float:
+    """One time of `call` on the device, which spins `head_start` cycles while it is queued."""
+    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    # A read leaves no dirty lines to write back, and hides the latency of one launch.
+    _recorder().eviction.sum()
+    if head_start:
+        torch.cuda._sleep(head_start)
+    before.record()
+    call()
+    after.record()
+    after.synchronize()
+    return 1000 * float(before.elapsed_time(after))
+
+
+def _median_us(sample: Callable[[], float], budget_us: float, most: int) -> float:
+    samples: list[float] = []
+    while len(samples) < MIN_SAMPLES or (len(samples) < most and sum(samples) < budget_us):
+        samples.append(sample())
+    return statistics.median(samples)
+
+
 def device_us(call: Call, budget_us: float = BUDGET_US) -> float:
     """The median time of `call` as a CUDA graph, with L2 evicted before every replay."""
-    recorder = _recorder()
-    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    samples: list[float] = []
     with capture_stream():
         call()  # compiles, loads kernels and gives cuBLAS its workspace on this stream
-        graph = recorder.capture(call)
-        for _ in range(MAX_REPLAYS):
-            # A read leaves no dirty lines to write back, and hides the latency of the launch.
-            recorder.eviction.sum()
-            before.record()
-            graph.replay()
-            after.record()
-            after.synchronize()
-            samples.append(1000 * before.elapsed_time(after))
-            if len(samples) >= MIN_REPLAYS and sum(samples) >= budget_us:
-                break
-    return statistics.median(samples)
+        graph = _recorder().capture(call)
+        return _median_us(lambda: cold_us(graph.replay, head_start=0), budget_us, MAX_REPLAYS)
+
+
+def queued_us(call: Call, budget_us: float = BUDGET_US) -> float:
+    """As `device_us`, for a call that cannot be captured. The host's time after a sync counts."""
+    call()
+    return _median_us(lambda: cold_us(call), budget_us, MAX_QUEUED)
 
 
 def host_us(fn: Callable[..., object], args: tuple[object, ...], calls: int = 100) -> float:

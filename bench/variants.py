@@ -5,8 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-import fastpw
-from bench.case import Case, Fn
+from bench.case import Build, Case, Expect, Fn, Patched
 
 
 def forced(launch: str, case: Case, **settings: float) -> Case:
@@ -29,11 +28,15 @@ def misaligned(case: Case, offset: bool = True) -> Case:
     )
 
 
-def patched(stock: Fn) -> Fn:
-    """Our side of a case whose kernel only the patch reaches."""
+def spelled(name: str, build: Build, stock: Fn, expect: Expect) -> Case:
+    """A stock spelling, with the same under the patch as our side."""
+    return Case(name, build, stock, Patched(stock), expect, queued=True)
 
-    def ours(*args: Tensor) -> Tensor:
-        with fastpw.patch():
-            return stock(*args)
 
-    return ours
+def under_the_patch(name: str, case: Case) -> Case:
+    """The same for a case of one of our own ops."""
+    return replace(case, name=name, ours=Patched(case.stock), queued=True)
+
+
+def deterministic(case: Case) -> Case:
+    return replace(case, name=f"{case.name}, deterministic", deterministic=True)

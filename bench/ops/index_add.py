@@ -8,16 +8,16 @@ from torch import Tensor
 
 import fastpw
 from bench.backward import with_backward
-from bench.case import OPS, Args, Build, Case, Expected, gradients
+from bench.case import OPS, Args, Build, Case, Expected, Patched, gradients
 from bench.check import is_half, rounded_once, steps, stock_bits, widened
 from bench.floor import footprint, named_rows, read_once_write_once
 from bench.inputs import LABEL, Inputs, K, M, Spread, bf16, f16, f32, f64, i8, i32, i64
-from bench.variants import forced, misaligned, patched
+from bench.variants import deterministic, forced, misaligned
 
 MAX_HALF_ROUNDINGS = 32
 
 
-def _expected(args: Args, dim: int, deterministic: bool) -> Expected:
+def expected_sum(args: Args, dim: int, deterministic: bool) -> Expected:
     dtype = args[0].dtype
     if not dtype.is_floating_point:
         return Expected(args[0].index_add(dim, *args[1:]), dtype)
@@ -48,7 +48,7 @@ def in_place(name: str, build: Build, dim: int = 0) -> Case:
         build,
         lambda out, index, source: out.index_add_(dim, index, source),
         lambda out, index, source: OPS.index_add_(out, dim, index, source),
-        lambda case, args: [_expected(args, dim, case.deterministic)],
+        lambda case, args: [expected_sum(args, dim, case.deterministic)],
         moved,
     )
 
@@ -93,10 +93,6 @@ def middle(
         return out, index, g.normal(dtype, outer, len(index), *inner)
 
     return in_place(f"{LABEL[dtype]} {name}, dim=1", build, dim=1)
-
-
-def deterministic(case: Case) -> Case:
-    return replace(case, name=f"{case.name}, deterministic", deterministic=True)
 
 
 def as_scatter_add(case: Case) -> Case:
@@ -152,7 +148,7 @@ def selected(case: Case, dim: int = 0) -> Case:
         return out.index_select(dim, index)
 
     name = f"{case.name}, as a gather"
-    return Case(name, lambda g: case.build(g)[:2], stock, patched(stock), stock_bits)
+    return Case(name, lambda g: case.build(g)[:2], stock, Patched(stock), stock_bits)
 
 
 def two_indices(dtype: torch.dtype, entries: int, width: int, planes: int, lines: int) -> Case:
@@ -166,10 +162,10 @@ def two_indices(dtype: torch.dtype, entries: int, width: int, planes: int, lines
     def expect(case: Case, args: Args) -> list[Expected]:
         out, plane, line, source = args
         joined = plane * lines + line % lines
-        return [_expected((out.flatten(0, 1), joined, source), 0, deterministic=True)]
+        return [expected_sum((out.flatten(0, 1), joined, source), 0, deterministic=True)]
 
     name = f"{LABEL[dtype]} [{entries},{width}] into {planes} x {lines} rows, as index_put_"
-    return Case(name, build, stock, patched(stock), expect)
+    return Case(name, build, stock, Patched(stock), expect)
 
 
 def maxima(case: Case, positions: bool, smallest: bool) -> Case:

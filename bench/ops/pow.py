@@ -4,7 +4,7 @@ import torch
 
 from bench.backward import with_backward
 from bench.case import OPS, Args, Build, Case, Expected
-from bench.check import is_half, steps
+from bench.check import is_half, out_of_place, steps
 from bench.inputs import LABEL, K, M, bf16, f16, f32, f64, i32, i64
 from bench.ops import elementwise
 from bench.variants import forced, misaligned
@@ -69,7 +69,7 @@ def in_place(name: str, build: Build) -> Case:
         build,
         lambda x: x.pow_(2),
         lambda x: OPS.pow_(x, 2),
-        lambda case, args: _near_stock(case, (args[0].clone(),)),
+        out_of_place(_near_stock),
     )
 
 

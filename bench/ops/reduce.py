@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from bench import reductions
-from bench.backward import with_backward
-from bench.case import OPS, Args, Case, Expected, Fn
+from bench.backward import and_gradient, with_backward
+from bench.case import OPS, Args, Case, Expected, Patched
 from bench.check import widened
 from bench.inputs import LABEL, Inputs, M, Spread, bf16, f16, f32, f64
-from bench.variants import forced, misaligned, patched
+from bench.variants import forced, misaligned
 from fastpw import torch_scatter
 
 # With these settings, the patch takes a reduction however small or narrow it is.
@@ -28,16 +28,6 @@ OUR_NAME = {"amax": "max", "amin": "min"}
 
 def _spread_name(spread: Spread) -> str:
     return "power law" if spread == "zipf" else spread
-
-
-def and_gradient(case: Case, exact: Fn | None = None) -> Case:
-    """In the first argument. The floor reads each argument and writes each result once."""
-    return with_backward(
-        replace(case, name=f"{case.name}, and gradient"),
-        0,
-        moved=lambda inputs, grad: grad.nbytes + inputs[0].nbytes,
-        exact=exact,
-    )
 
 
 def pooled(
@@ -108,7 +98,7 @@ def with_base(
         return [reductions.expected(OUR_NAME.get(how, how), both, index, len(base), dtype)]
 
     name = f"{LABEL[dtype]} {op} {how} [{entries},{width}] into {into} with a base, {spread}"
-    return Case(name, build, stock, patched(stock), expect)
+    return Case(name, build, stock, Patched(stock), expect)
 
 
 def _maxima_with_base(base: Tensor, index: Tensor, x: Tensor) -> Tensor:
@@ -208,7 +198,7 @@ def embedding_gradient(dtype: torch.dtype, width: int, padded: bool, by_frequenc
         return [reductions.expected(how, grad, index, len(rows), dtype)]
 
     name = f"{LABEL[dtype]} embedding's gradient, width {width}, {padded=}, {by_frequency=}"
-    return Case(name, build, stock, patched(stock), expect)
+    return Case(name, build, stock, Patched(stock), expect)
 
 
 PUBLISHED = [
@@ -253,7 +243,7 @@ def _gradient_alone(case: Case) -> Case:
 
 
 def _through_the_patch(launch: str, case: Case) -> Case:
-    case = forced(launch, replace(case, ours=patched(case.stock)))
+    case = forced(launch, replace(case, ours=Patched(case.stock)))
     return replace(case, settings=dict(ANY_SIZE))
 
 

@@ -8,15 +8,16 @@ import re
 import pytest
 import torch
 
+import fastpw
 from bench import __main__ as cli
 from bench import crossovers, measure, report
-from bench.case import Expected
-from bench.check import first_mismatch, is_half, mismatch
+from bench.case import Expected, Patched
+from bench.check import first_mismatch, is_half, mismatch, roughly
 from bench.floor import footprint
 from bench.inputs import Inputs, bf16, f32
 from bench.models import MODELS, select_models
 from bench.models import measure as model_measure
-from bench.ops import fused, index_add, matvec, pow, reduce, remainder, segments
+from bench.ops import fused, index_add, matvec, pow, reduce, remainder, segments, solve
 from bench.results import ModelRow, Results, Row, SmallRow, Timing
 from bench.small import SMALL_CALLS, disagreement
 from bench.suites import SUITES, select
@@ -127,6 +128,32 @@ def test_exact_results_are_compared_by_bits_shape_and_dtype():
     assert mismatch(torch.zeros(2, dtype=torch.int32), want)
 
 
+@pytest.mark.parametrize("expect", [lambda x: Expected(x, f32), lambda x: roughly(x, f32)])
+def test_special_values_have_to_match_and_hide_no_other_error(expect):
+    value = torch.tensor([torch.nan, torch.inf, 1.0])
+    assert mismatch(torch.tensor([-torch.nan, torch.inf, 1.0]), expect(value)) is None
+    for position in range(3):
+        assert mismatch(value.index_fill(0, torch.tensor(position), 2), expect(value))
+
+
+def test_a_patched_spelling_is_patched_for_its_backward_pass_too(monkeypatch):
+    events = []
+
+    @contextlib.contextmanager
+    def patch():
+        yield
+        events.append("unpatched")
+
+    def stock(x):
+        x.register_hook(lambda grad: events.append("backward"))
+        return x * 2
+
+    monkeypatch.setattr(fastpw, "patch", patch)
+    case = pow.BACKWARD[0]
+    case.run(Patched(stock), build(case))
+    assert events == ["backward", "unpatched"]
+
+
 @pytest.mark.parametrize("call", SMALL_CALLS, ids=lambda call: call.name)
 def test_small_calls_agree_with_stock(call):
     assert disagreement(call.spellings("cpu")) is None
@@ -188,6 +215,11 @@ def test_the_published_tables_are_whole():
         "matvec": 26,
         "fused": 8,
         "reduce": 18,
+        "matmul": 18,
+        "short": 15,
+        "solve": 6,
+        "index": 10,
+        "cliff": 15,
     }
 
 
@@ -297,6 +329,7 @@ def command(monkeypatch, tmp_path):
     monkeypatch.setattr(measure, "capture_stream", contextlib.nullcontext)
     monkeypatch.setattr(measure, "copy_rate", lambda: 1.0)
     monkeypatch.setattr(measure, "device_us", lambda call, budget_us: 1.0)
+    monkeypatch.setattr(measure, "queued_us", lambda call, budget_us: 2.0)
     monkeypatch.setattr(measure, "extra_mb", lambda call: 0.0)
 
     def run(cases, *options):
@@ -317,6 +350,11 @@ def test_a_failing_row_fails_the_run_but_does_not_stop_it(command):
     assert status == 1
     assert [bool(row.failure) for row in rows] == [True, True, False]
     assert rows[2].us == {"ours": 1.0, "eager": 1.0, "patched": 1.0}
+
+
+def test_a_call_that_cannot_be_captured_is_queued_on_every_side(command):
+    status, (row,) = command([solve.inv(f32, 10, 3)])
+    assert (status, row.us) == (0, {"ours": 2.0, "eager": 2.0, "patched": 2.0})
 
 
 def test_a_run_goes_on_from_where_a_kernel_faulted(command, monkeypatch):
