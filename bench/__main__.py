@@ -1,4 +1,4 @@
-"""Times fastpw, eager and torch.compile beside the memory floor, and checks each result."""
+"""Runs the suites that the command line asks for, and publishes their results."""
 
 import argparse
 import gc
@@ -6,85 +6,41 @@ import os
 import re
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 import fastpw
 from bench import report
-from bench.interfaces import COMPILED, INTERFACES
-from bench.measure import gpu_is_usable, measure
-from bench.models import select_models
-from bench.models.compiled import add_compiled
-from bench.models.measure import measure_model
-from bench.models.step import Model
+from bench.case import Case
+from bench.grids import compact
+from bench.interfaces import COMPILED
+from bench.measure import gpu_is_usable, measure, noting_failure
+from bench.options import interfaces_of, parse
 from bench.precompile import precompile
-from bench.results import Results
+from bench.programs import Program, select_programs
+from bench.programs.compiled import add_compiled
+from bench.programs.measure import dominant_ops, measure_program
+from bench.programs.report import program_grids
+from bench.results import AnyRow, ProgramRow, Results
 from bench.small import SMALL_CALLS, SmallCall, measure_small
-from bench.suites import GENERATED, SUITES, Table, select
+from bench.suites import SUITES, Table, select
 from bench.timing import copy_rate
 
+SAVED = "results.json"
 SWEEP_ROWS_SHOWN = 12
 FAILURES_SHOWN = 15
+
+Work = TypeVar("Work", Case, SmallCall, Program)
+Result = TypeVar("Result", bound=AnyRow)
 
 _START = time.monotonic()
 
 
 class GpuLostError(Exception):
     """A kernel faulted, and only a new process can use the GPU again."""
-
-
-def parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    add = parser.add_argument
-    add("filter", nargs="?", default="", help='a regex to find in "<table> <workload>"')
-    add(
-        "--suite",
-        action="extend",
-        nargs="+",
-        choices=[*SUITES, "small", "models"],
-        help="what to run (default: published small)",
-    )
-    add("--scale", type=float, default=1.0, help="multiplies the sizes (default: 1)")
-    add(
-        "--interfaces",
-        action="extend",
-        nargs="+",
-        choices=list(INTERFACES),
-        help="the columns to time (default: all; kernels, sweep and sizes compile only if asked)",
-    )
-    add("--no-compile", action="store_true", help="leave compile and backend out")
-    add("--worst", type=int, metavar="N", help="print only each table's N worst rows")
-    add(
-        "--out",
-        type=Path,
-        default=Path(__file__).parent / "results",
-        help="the folder for results.md, .json and .png (default: bench/results)",
-    )
-    add("--resume", action="store_true", help="keep the rows that results.json has, run the rest")
-    add(
-        "--restarts",
-        type=int,
-        default=2,
-        metavar="N",
-        help="how often to go on in a new process after a kernel faults (default: 2)",
-    )
-    options = parser.parse_args(argv)
-    try:
-        re.compile(options.filter)
-    except re.error as error:
-        parser.error(f"the filter is not a regex: {error}")
-    if not options.scale > 0:
-        parser.error("--scale must be positive")
-    options.suite = list(dict.fromkeys(options.suite or ["published", "small"]))
-    options.uncompiled = () if options.interfaces else GENERATED
-    options.interfaces = [
-        name
-        for name in INTERFACES
-        if name in (options.interfaces or INTERFACES)
-        and not (options.no_compile and name in COMPILED)
-    ]
-    return options
 
 
 def progress(message: str, *, passing: bool = False) -> None:
@@ -106,62 +62,73 @@ def environment(scale: float) -> dict[str, str]:
     }
 
 
+def run_each(
+    title: str, work: Sequence[Work], rows: list[Result], run: Callable[[Work], Result]
+) -> bool:
+    """Adds a row for each piece of `work` that has none. Returns whether there was any."""
+    done = {row.name for row in rows}
+    work = [piece for piece in work if piece.name not in done]
+    for number, piece in enumerate(work, 1):
+        progress(f"{title} {number}/{len(work)} {piece.name}", passing=True)
+        rows.append(run(piece))
+        if rows[-1].failure and not gpu_is_usable():
+            raise GpuLostError(piece.name)
+    if work:
+        progress(f"{title} done")
+    return bool(work)
+
+
 def run_table(table: Table, options: argparse.Namespace, results: Results) -> None:
     is_sweep = table.suite == "sweep"
-    skipped = COMPILED if table.suite in options.uncompiled else ()
-    interfaces = [name for name in options.interfaces if name not in skipped]
+    interfaces = interfaces_of(table.suite, options)
     rows = results.tables.setdefault(table.title, [])
-    done = {row.name for row in rows}
-    cases = [case for case in table.cases if case.name not in done]
-    if not cases:
+    if not run_each(
+        table.title, table.cases, rows, lambda case: measure(case, options.scale, interfaces)
+    ):
         return
-    for number, case in enumerate(cases, 1):
-        progress(f"{table.title} {number}/{len(cases)} {case.name}", passing=True)
-        rows.append(measure(case, options.scale, interfaces))
-        if rows[-1].failure and not gpu_is_usable():
-            raise GpuLostError(case.name)
-    progress(f"{table.title} done")
     limit = SWEEP_ROWS_SHOWN if options.worst is None and is_sweep else options.worst
     if limit is not None:
         shown = report.worst(rows, limit)
     else:
         shown = report.slower_than_stock(rows) if table.suite == "sizes" else rows
     if shown:
-        print(report.compact(table.title, report.table_grid(shown, ("ours",))), flush=True)
+        print(compact(table.title, report.table_grid(shown, ("ours",))), flush=True)
 
 
-def run_small(calls: list[SmallCall], results: Results) -> None:
-    done = {row.name for row in results.small}
-    for call in calls:
-        if call.name not in done:
-            results.small.append(measure_small(call))
-            if results.small[-1].failure and not gpu_is_usable():
-                raise GpuLostError(call.name)
+def run_programs(programs: list[Program], options: argparse.Namespace, results: Results) -> None:
+    interfaces = interfaces_of("programs", options)
+    to_profile = []
 
+    def run(program: Program) -> ProgramRow:
+        row, step = measure_program(program, options.scale, interfaces)
+        if step and "patched" in row.sides:
+            to_profile.append((row, step))
+        return row
 
-def run_models(models: list[Model], options: argparse.Namespace, results: Results) -> None:
-    done = {row.name for row in results.models}
-    for model in models:
-        if model.name not in done:
-            progress(model.name, passing=True)
-            results.models.append(measure_model(model, options.scale, options.interfaces))
-            if results.models[-1].failure and not gpu_is_usable():
-                raise GpuLostError(model.name)
-            gc.collect()  # what a cycle keeps alive would count in the next model's peak
-    progress("models done, but for compiled ones")
-    add_compiled(results.models, options.scale, options.interfaces)
+    run_each("programs", programs, results.programs, run)
+    results.save(options.out / SAVED)
+    # Last, as the profiler slows every later launch a little.
+    while to_profile:
+        row, step = to_profile.pop()
+        with noting_failure(row, "profile"):
+            row.dominant = dominant_ops(step)
+        del step
+    if set(COMPILED) & set(interfaces):
+        progress("compiling programs")
+        gc.collect()  # the workers need the room
+        add_compiled(results.programs, options.scale, interfaces)
 
 
 def publish(results: Results, folder: Path) -> None:
     (folder / "results.md").write_text(report.markdown(results), encoding="utf-8")
     if results.small:
-        print(report.compact("small calls, us", report.small_grid(results.small)))
+        print(compact("small calls, us", report.small_grid(results.small)))
     if results.tables:
-        print(report.compact("geometric means", report.summary_grid(results.tables)))
+        print(compact("geometric means", report.summary_grid(results.tables)))
     if len(patched := report.patched_grid(results.tables)) > 1:
-        print(report.compact("under the patch", patched))
-    for title, grid in report.model_grids(results.models).items():
-        print(report.compact(title, grid))
+        print(compact("under the patch", patched))
+    for title, grid in program_grids(results.programs).items():
+        print(compact(title, grid))
     print(report.describe(results.environment))
     failures = results.failures()
     for failure in failures[:FAILURES_SHOWN]:
@@ -169,16 +136,16 @@ def publish(results: Results, folder: Path) -> None:
     if len(failures) > FAILURES_SHOWN:
         print(f"and {len(failures) - FAILURES_SHOWN} more failures")
     sys.stdout.flush()
-    if results.tables:
-        try:
-            from bench.chart import draw
-            from bench.headline import draw_headline
-        except ModuleNotFoundError as error:
-            progress(f"no chart without {error.name}")
-        else:
+    try:
+        from bench.chart import draw
+        from bench.headline import draw_headline
+    except ModuleNotFoundError as error:
+        progress(f"no chart without {error.name}")
+    else:
+        if results.tables:
             draw(results, folder / "results.png")
-            if results.models:
-                draw_headline(results, folder / "headline.png")
+        if results.tables and results.programs:
+            draw_headline(results, folder / "headline.png")
     progress(f"results are in {folder}")
 
 
@@ -188,8 +155,10 @@ def main(argv: list[str]) -> int:
     tables = select(suites, options.filter)
     calls = SMALL_CALLS if "small" in options.suite else []
     calls = [call for call in calls if re.search(options.filter, call.name)]
-    models = select_models(options.filter) if "models" in options.suite else []
-    if not tables and not calls and not models:
+    compiling = bool(set(COMPILED) & set(interfaces_of("programs", options)))
+    programs = select_programs(options.filter, compiling=compiling)
+    programs = programs if "programs" in options.suite else []
+    if not (tables or calls or programs):
         print(f"No workload matches {options.filter!r}.", file=sys.stderr)
         return 2
     if not torch.cuda.is_available():
@@ -197,7 +166,7 @@ def main(argv: list[str]) -> int:
         return 2
 
     options.out.mkdir(parents=True, exist_ok=True)
-    saved = options.out / "results.json"
+    saved = options.out / SAVED
     resuming = options.resume and saved.exists()
     to_compile = [table.suite for table in tables if table.suite not in options.uncompiled]
     compilers = [name for name in COMPILED if name in options.interfaces]
@@ -210,9 +179,9 @@ def main(argv: list[str]) -> int:
         for table in tables:
             run_table(table, options, results)
             results.save(saved)
-        run_small(calls, results)
-        if models:  # last, as the profiler slows every later launch a little
-            run_models(models, options, results)
+        run_each("small", calls, results.small, measure_small)
+        if programs:  # last, as they end with the profiler
+            run_programs(programs, options, results)
     except GpuLostError as error:
         progress(f"a kernel faulted in {error}")
         if options.restarts > 0:

@@ -11,8 +11,8 @@ from functools import partial
 import torch
 
 import fastpw
-from bench import report
 from bench.case import Case
+from bench.grids import compact
 from bench.inputs import Inputs, K, M, bf16, f32, f64
 from bench.ops import index_add, matvec, pow
 from bench.timing import capture_stream, device_us
@@ -173,7 +173,7 @@ def run(sweep: Sweep) -> bool:
         for rival, row in zip(rivals, times, strict=True)
     ]
     title = f"{sweep.setting} is {_short(settings()[sweep.setting])}; {verdict}"
-    print(report.compact(title, grid), flush=True)
+    print(compact(title, grid), flush=True)
     return is_whole
 
 

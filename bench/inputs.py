@@ -1,6 +1,7 @@
 """Seeded input tensors, and the short names that cases use for sizes and dtypes."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -43,9 +44,9 @@ class Inputs:
         self.scale = scale
         self._rng = torch.Generator(device).manual_seed(seed)
 
-    def n(self, size: int) -> int:
-        """A size that follows `--scale`. It stays above 1, where strides stop mattering."""
-        return max(int(size * self.scale), 2)
+    def n(self, size: int, least: int = 2) -> int:
+        """A size that follows `--scale`. At 1, strides would stop mattering."""
+        return max(int(size * self.scale), least)
 
     def side(self, size: int, dims: int, least: int = 2) -> int:
         """The side of a square or cube whose volume follows `--scale`."""
@@ -83,6 +84,18 @@ class Inputs:
     def rows(self, count: int) -> Tensor:
         """A tensor with no elements, to pass a number of rows among a case's arguments."""
         return self._empty(u8, (count, 0))
+
+    def arange(self, count: int) -> Tensor:
+        return torch.arange(count, device=self.device)
+
+    def eye(self, side: int) -> Tensor:
+        return torch.eye(side, device=self.device)
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, device=self.device)
+
+    def tensor(self, values: Sequence[object]) -> Tensor:
+        return torch.tensor(values, device=self.device)
 
     def _empty(self, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)

@@ -35,15 +35,15 @@ def _compile_share(
             torch.cuda.empty_cache()  # the other processes need the room
 
 
-def worker_count(jobs: int, bytes_each: int, scale: float) -> int:
+def worker_count(jobs: int, bytes_each: float) -> int:
     """How many processes the cores and the GPU's free memory have room for."""
     free, _ = torch.cuda.mem_get_info()
-    room = int(free / (bytes_each * max(scale, 1)))
+    room = int(free / bytes_each)
     return max(min(len(os.sched_getaffinity(0)), room, jobs), 1)
 
 
 def precompile(suites: list[str], pattern: str, scale: float, interfaces: list[str]) -> None:
-    ranks = worker_count(len(_cases(suites, pattern)), WORKER_BYTES, scale)
+    ranks = worker_count(len(_cases(suites, pattern)), WORKER_BYTES * max(scale, 1))
     work = [suites, pattern, scale, interfaces]
     workers = [
         subprocess.Popen(

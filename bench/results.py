@@ -41,17 +41,23 @@ class SmallRow:
 
 @dataclass
 class Timing:
-    """One way to run a model's step."""
+    """One way to run a program's step."""
 
     ms: float
-    loss: float
-    peak_mb: float
+    peak_gb: float
     compile_s: float | None = None
+    error: float = 0  # relative to eager's answers
+    allowed: float = 0
+
+    @property
+    def agrees(self) -> bool:
+        return self.error <= self.allowed
 
 
 @dataclass
-class ModelRow:
+class ProgramRow:
     name: str
+    group: str
     sides: dict[str, Timing] = field(default_factory=dict)
     dominant: dict[str, float] = field(default_factory=dict)  # op -> share of the patched GPU time
     skipped: str | None = None
@@ -63,7 +69,7 @@ class ModelRow:
         return self.sides[rival].ms / self.sides[side].ms
 
 
-AnyRow = Row | SmallRow | ModelRow
+AnyRow = Row | SmallRow | ProgramRow
 
 
 @dataclass
@@ -71,13 +77,13 @@ class Results:
     environment: dict[str, str]
     tables: dict[str, list[Row]] = field(default_factory=dict)  # by "<suite>/<table>"
     small: list[SmallRow] = field(default_factory=list)
-    models: list[ModelRow] = field(default_factory=list)
+    programs: list[ProgramRow] = field(default_factory=list)
 
     def failures(self) -> list[str]:
         groups: dict[str, Sequence[AnyRow]] = {
             **self.tables,
             "small": self.small,
-            "models": self.models,
+            "programs": self.programs,
         }
         return [
             f"{title} {row.name}: {row.failure}"
@@ -93,8 +99,10 @@ class Results:
     def load(cls, path: Path) -> "Results":
         data = json.loads(path.read_text())
         tables = {title: [Row(**row) for row in rows] for title, rows in data["tables"].items()}
-        models = [
-            ModelRow(**row | {"sides": {name: Timing(**x) for name, x in row["sides"].items()}})
-            for row in data.get("models", [])
+        programs = [
+            ProgramRow(**row | {"sides": {name: Timing(**x) for name, x in row["sides"].items()}})
+            for row in data.get("programs", [])
         ]
-        return cls(data["environment"], tables, [SmallRow(**row) for row in data["small"]], models)
+        return cls(
+            data["environment"], tables, [SmallRow(**row) for row in data["small"]], programs
+        )

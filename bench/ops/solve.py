@@ -30,7 +30,7 @@ def rows_rotated(g: Inputs, matrices: Tensor) -> Tensor:
     """Each by a random count, so that neighbouring matrices need different pivots."""
     side = matrices.shape[-1]
     first = g.integers(i64, 0, side, *matrices.shape[:-2], 1)
-    rows = (first + torch.arange(side, device=g.device)) % side
+    rows = (first + g.arange(side)) % side
     return matrices.take_along_dim(rows[..., None], -2)
 
 

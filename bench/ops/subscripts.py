@@ -60,7 +60,7 @@ def by_element(name: str, build: Build) -> Case:
 def _particles(g: Inputs) -> Args:
     """Each adds a vector to the 27 cells around it."""
     count, side = g.n(500_000), g.side(128, 3, least=4)
-    stencil = torch.cartesian_prod(*[torch.arange(3, device=g.device)] * 3)
+    stencil = torch.cartesian_prod(*[g.arange(3)] * 3)
     cells = g.integers(i64, 0, side - 2, count, 1, 3) + stencil
     indices = [axis.contiguous() for axis in cells.unbind(-1)]
     return g.normal(f32, side, side, side, 3), *indices, g.normal(f32, count, 27, 3)

@@ -15,10 +15,8 @@ from bench.case import Expected, Patched
 from bench.check import first_mismatch, is_half, mismatch, roughly
 from bench.floor import footprint
 from bench.inputs import Inputs, bf16, f32
-from bench.models import MODELS, select_models
-from bench.models import measure as model_measure
 from bench.ops import fused, index_add, matvec, pow, reduce, remainder, segments, solve
-from bench.results import ModelRow, Results, Row, SmallRow, Timing
+from bench.results import ProgramRow, Results, Row, SmallRow, Timing
 from bench.small import SMALL_CALLS, disagreement
 from bench.suites import SUITES, select
 from bench.variants import forced, shifted
@@ -182,29 +180,6 @@ def test_a_stock_spelling_may_round_as_stock_does_but_not_be_wrong():
     assert problem(lambda *args: case.stock(*args) * float("nan"))
 
 
-@pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
-def test_every_model_takes_a_step(model):
-    try:
-        step = model.build("cpu", TINY)
-    except ModuleNotFoundError as error:
-        pytest.skip(f"no {error.name}")
-    row = ModelRow(model.name, {"eager": Timing(0, step.run(), 0)})
-    assert row.sides["eager"].loss > 0
-    row.sides["again"] = Timing(0, step.run(step.rewritten), 0)
-    model_measure.check_losses(model, row)
-    assert row.failure is None
-    row.sides["again"].loss *= 1.1
-    model_measure.check_losses(model, row)
-    assert row.failure
-
-
-def test_a_model_without_its_package_is_skipped(monkeypatch):
-    (model,) = select_models("camera")
-    monkeypatch.setattr(type(model), "build", lambda *args: __import__("not_installed"))
-    row = model_measure.measure_model(model, TINY, ["patched"])
-    assert (row.skipped, row.failure) == ("no not_installed", None)
-
-
 def test_the_published_tables_are_whole():
     sizes = {table.name: len(table.cases) for table in select(["published"])}
     assert sizes == {
@@ -270,14 +245,9 @@ def results():
         Row("raised", failure="ours: RuntimeError: no"),
     ]
     small = [SmallRow("tiny", {"stock": 9.5, "fastpw": 7.0}, {"ours": 2.0})]
-    sides = {
-        "eager": Timing(40, 3.7, 900),
-        "patched": Timing(20, 3.7, 800),
-        "compile": Timing(15, 3.7, 700, 20),
-        "backend": Timing(10, 3.7, 600, 21),
-    }
-    models = [ModelRow("GCN", sides, {"mm": 0.5}), ModelRow("absent", skipped="no e3nn")]
-    return Results({"GPU": "made up"}, {"published/pow": rows}, small, models)
+    sides = {"eager": Timing(40, 0.9), "patched": Timing(20, 0.8, error=1e-6, allowed=1e-3)}
+    programs = [ProgramRow("gcn", "messages", sides, {"mm": 0.5})]
+    return Results({"GPU": "made up"}, {"published/pow": rows}, small, programs)
 
 
 def test_the_summary_leaves_failed_rows_out(results):
@@ -300,13 +270,6 @@ def test_the_summary_compares_each_interface_with_the_one_it_replaces():
     assert report.patched_grid({"table": rows, "other": []})[1:] == [["table", "2.00", "0.50", "b"]]
 
 
-def test_models_in_the_report(results):
-    text = report.markdown(results)
-    assert "| `GCN` | 15.00 | 10.00 | 700 | 600 | 3.7 | 3.7 | 1.50 | 20.0 | 21.0 |" in text
-    assert "| `compile time, backend/compile` | 1.05 |" in text
-    assert "| `absent` | no e3nn |" in text
-
-
 def test_json_round_trip(results, tmp_path):
     results.save(tmp_path / "results.json")
     assert Results.load(tmp_path / "results.json") == results
@@ -315,7 +278,8 @@ def test_json_round_trip(results, tmp_path):
 def test_chart(results, tmp_path):
     pytest.importorskip("matplotlib")
     cli.publish(results, tmp_path)
-    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+    for name in ("results.png", "headline.png"):
+        assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.fixture

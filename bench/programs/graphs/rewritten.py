@@ -1,21 +1,21 @@
-"""PyG's networks on a graph with hubs."""
+"""PyG's GCN on a graph with hubs, beside the same network written with `fastpw.index_sum`."""
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.nn import GCN  # type: ignore[import-untyped]
+from torch_geometric.nn.conv.gcn_conv import gcn_norm  # type: ignore[import-untyped]
 
 import fastpw
 from bench.case import Fn
-from bench.inputs import Inputs, f32
-from bench.models.step import Step
+from bench.inputs import Inputs, bf16, f32
 from bench.ops.fused import EDGES, NODES
+from bench.programs.step import Training
 
 FEATURES, HIDDEN, LAYERS, CLASSES = 128, 256, 3, 40
 
 
-def _gcn_on_index_sum(convs: nn.ModuleList, edges: Tensor, x: Tensor) -> Fn:
+def _on_index_sum(convs: nn.ModuleList, edges: Tensor, x: Tensor) -> Fn:
     """The graph is fixed, so its weights and plans are made once, outside of the step."""
-    from torch_geometric.nn.conv.gcn_conv import gcn_norm  # type: ignore[import-untyped]
-
     nodes = len(x)
     edges, weight = gcn_norm(edges, num_nodes=nodes, dtype=f32)
     weight = weight.to(x.dtype)[:, None]
@@ -31,19 +31,17 @@ def _gcn_on_index_sum(convs: nn.ModuleList, edges: Tensor, x: Tensor) -> Fn:
     return forward
 
 
-def node_classifier(kind: str, dtype: torch.dtype, g: Inputs) -> Step:
-    from torch_geometric.nn import models  # type: ignore[import-untyped]
-
+def gcn_index_sum(g: Inputs, dtype: torch.dtype = f32) -> Training:
     nodes, count = g.n(NODES), g.n(EDGES)
     to_hubs = count // 4
     targets = [g.index("random", count - to_hubs, nodes), g.index("zipf", to_hubs, nodes)]
     edges = torch.stack([g.index("random", count, nodes), torch.cat(targets)])
     x, labels = g.normal(dtype, nodes, FEATURES), g.index("random", nodes, CLASSES)
-    options = {"heads": 8} if kind == "GAT" else {}
-    network = getattr(models, kind)(FEATURES, HIDDEN, LAYERS, CLASSES, **options)
-    network.to(g.device, dtype)
-    return Step(
-        network,
-        lambda net: nn.functional.cross_entropy(net(x, edges).float(), labels),
-        rewritten=_gcn_on_index_sum(network.convs, edges, x) if kind == "GCN" else None,
-    )
+    network = GCN(FEATURES, HIDDEN, LAYERS, CLASSES).to(g.device, dtype)
+    step = Training(network, [((x, edges), labels)], autocast=False, adam=False)
+    step.rewritten = _on_index_sum(network.convs, edges, x)
+    return step
+
+
+def gcn_index_sum_bf16(g: Inputs) -> Training:
+    return gcn_index_sum(g, bf16)

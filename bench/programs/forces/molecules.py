@@ -1,13 +1,12 @@
-"""Force fields. Their loss is on a gradient, so a step differentiates twice."""
+"""Networks from PyG and e3nn, on batches of small molecules."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bench.case import Fn
 from bench.inputs import Inputs, f32, i64
-from bench.models.step import Step
+from bench.programs.step import Training
 
 ATOMS, BOX, CUTOFF = 21, 6.0, 5.0
 
@@ -19,19 +18,19 @@ def _batch(g: Inputs, molecules: int) -> tuple[Tensor, Tensor, Tensor]:
     close.diagonal(dim1=1, dim2=2).fill_(False)
     molecule, target, source = close.nonzero(as_tuple=True)
     positions = places.flatten(0, 1).clone().requires_grad_()
-    owner = torch.arange(len(positions), device=g.device) // ATOMS
+    owner = g.arange(len(positions)) // ATOMS
     return positions, owner, torch.stack([source, target]) + molecule * ATOMS
 
 
-def _on_forces(network: nn.Module, positions: Tensor, energy: Callable[[Fn], Tensor]) -> Step:
-    def loss(net: Fn) -> Tensor:
-        (slope,) = torch.autograd.grad(energy(net).sum(), positions, create_graph=True)
+def _on_forces(network: nn.Module, positions: Tensor, *args: Any) -> Training:
+    def loss(energy: Tensor, positions: Tensor) -> Tensor:
+        (slope,) = torch.autograd.grad(energy.sum(), positions, create_graph=True)
         return (slope**2).mean()
 
-    return Step(network, loss)
+    return Training(network, [(args, positions)], loss, autocast=False, adam=False)
 
 
-def schnet(g: Inputs) -> Step:
+def schnet(g: Inputs) -> Training:
     from torch_geometric.nn import SchNet  # type: ignore[import-untyped]
 
     positions, owner, pairs = _batch(g, 1024)
@@ -42,10 +41,10 @@ def schnet(g: Inputs) -> Step:
         return pairs, (at[source] - at[target]).norm(dim=-1)
 
     network = SchNet(interaction_graph=neighbours).to(g.device)
-    return _on_forces(network, positions, lambda net: net(elements, positions, owner))
+    return _on_forces(network, positions, elements, positions, owner)
 
 
-def equivariant(g: Inputs) -> Step:
+def e3nn_network(g: Inputs) -> Training:
     from e3nn.nn.models.v2106 import gate_points_networks  # type: ignore[import-not-found,import-untyped,unused-ignore]
 
     positions, owner, pairs = _batch(g, 128)
@@ -65,4 +64,4 @@ def equivariant(g: Inputs) -> Step:
         "node_attr": g.normal(f32, len(positions), 1),
         "edge_attr": g.normal(f32, pairs.shape[1], 1),
     }
-    return _on_forces(network, positions, lambda net: net(graph))
+    return _on_forces(network, positions, graph)

@@ -1,4 +1,4 @@
-"""Models under torch.compile, each backend in a process of its own with empty caches.
+"""Programs under torch.compile, each backend in a process of its own with empty caches.
 
 The processes compile side by side, which also gives a fair compile time. Then each in turn has the
 GPU to itself, and times its step.
@@ -14,7 +14,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,44 +21,53 @@ import torch
 
 from bench.interfaces import COMPILED, compiler
 from bench.measure import noting_failure
-from bench.models import MODELS
-from bench.models.measure import check_losses, time_in_turns
-from bench.models.step import Model
 from bench.precompile import worker_count
-from bench.results import ModelRow, Timing
+from bench.programs import NEVER_COMPILED, PROGRAMS
+from bench.programs.agreement import Reference
+from bench.programs.measure import record, time_in_turns
+from bench.results import ProgramRow, Timing
 
-WORKER_BYTES = 8 << 30  # GPU memory for one process at scale 1
+PROCESS_BYTES = 2 << 30  # GPU memory for a context, the allocator's slack and the compiler's trials
 
-Job = tuple[Model, ModelRow, str]  # the last is one of COMPILED
+Job = tuple[ProgramRow, str]  # the last is one of COMPILED
 
 
-def _work(model_name: str, interface: str, scale: float) -> None:
+def _work(name: str, interface: str, scale: float, device: str = "cuda") -> None:
+    from torch._inductor import config
+
+    # Trials beside the other processes' work would pick configurations at random.
+    config.triton.autotune_pointwise = False
     # Libraries print, and the pipe is for the two answers alone.
-    answers = os.fdopen(os.dup(1), "w")
+    pipe = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    step = next(model for model in MODELS if model.name == model_name).build("cuda", scale)
-    run = partial(step.run, torch.compile(step.network, backend=compiler(interface)))
+    step = PROGRAMS[name].build(device, scale)
+    backend = compiler(interface)
     start = time.perf_counter()
-    run()
-    run()  # a guard that the first step invalidates compiles again here
+    forward = step.compiled(backend)
+    for _ in range(2):  # a guard that the first run invalidates compiles again in the second
+        step.run_batches(forward)
+    torch.cuda.synchronize()
     compile_s = time.perf_counter() - start
     torch.cuda.empty_cache()  # the other processes need the room
-    print("compiled", file=answers, flush=True)
+    print("compiled", file=pipe, flush=True)
     if sys.stdin.readline():
-        timing = time_in_turns({interface: (run, nullcontext)})[interface]
+        timing = time_in_turns(step, {interface: (forward, nullcontext)})[interface]
         timing.compile_s = compile_s
-        print(json.dumps(asdict(timing)), file=answers, flush=True)
+        # Without autocast the step would compile again.
+        answers = step.answers(forward, as_timed=True)
+        timing = Reference(step, as_timed=True).judged(timing, answers)
+        print(json.dumps(asdict(timing)), file=pipe, flush=True)
 
 
 class _Worker:
     def __init__(self, job: Job, scale: float, stack: ExitStack) -> None:
-        model, _, interface = job
+        row, interface = job
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         self._log = Path(folder, "stderr")
         caches = {"TORCHINDUCTOR_CACHE_DIR": folder, "TRITON_CACHE_DIR": f"{folder}/triton"}
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, json.dumps([model.name, interface, scale])],
+                [sys.executable, "-m", __name__, json.dumps([row.name, interface, scale])],
                 cwd=Path(__file__).parents[2],
                 env=os.environ | caches,
                 stdin=subprocess.PIPE,
@@ -91,31 +99,35 @@ def _run_together(jobs: list[Job], scale: float) -> None:
     with ExitStack() as stack:
         workers = [_Worker(job, scale, stack) for job in jobs]
         ready = []
-        for worker, (model, row, interface) in zip(workers, jobs, strict=True):
+        for worker, (row, interface) in zip(workers, jobs, strict=True):
             with noting_failure(row, interface):
                 worker.answer()
-                ready.append((worker, model, row, interface))
-        for worker, model, row, interface in ready:
+                ready.append((worker, row, interface))
+        for worker, row, interface in ready:
             with noting_failure(row, interface):
-                row.sides[interface] = worker.time()
-                check_losses(model, row)
+                record(row, interface, worker.time())
 
 
-def add_compiled(rows: list[ModelRow], scale: float, interfaces: Sequence[str]) -> None:
-    """Gives each row whose model is to be compiled the compiled sides that it lacks."""
-    models = {model.name: model for model in MODELS}
+def _bytes_needed(job: Job) -> int:
+    """A compiled step seldom needs more than eager's."""
+    return int(job[0].sides["eager"].peak_gb * 1e9) + PROCESS_BYTES
+
+
+def add_compiled(rows: list[ProgramRow], scale: float, interfaces: Sequence[str]) -> None:
+    """Gives each row the compiled sides that it lacks."""
     jobs = [
-        (models[row.name], row, interface)
+        (row, interface)
         for row in rows
         for interface in COMPILED
-        if models[row.name].compiles and row.sides
+        if "eager" in row.sides and row.name not in NEVER_COMPILED
         if interface in interfaces and interface not in row.sides
     ]
-    if jobs:
+    jobs.sort(key=_bytes_needed, reverse=True)
+    while jobs:
         torch.cuda.empty_cache()
-        together = worker_count(len(jobs), WORKER_BYTES, scale)
-        for first in range(0, len(jobs), together):
-            _run_together(jobs[first : first + together], scale)
+        together = worker_count(len(jobs), _bytes_needed(jobs[0]))
+        _run_together(jobs[:together], scale)
+        del jobs[:together]
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Force fields. Forces are a gradient, so a training step differentiates twice."""
