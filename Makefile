@@ -40,7 +40,7 @@ environment:
 	$(call ensure,ninja numpy setuptools,ninja numpy 'setuptools>=77')
 
 # The kernels' arithmetic, indexing and schedules, compiled for the host under the sanitizers.
-host_sources := $(wildcard tests/host/*.cpp) $(shell find csrc/kernels -name 'schedule*.cpp')
+host_sources := $(wildcard tests/host/*.cpp) $(shell find csrc/kernels -name 'schedule*.cpp' -o -name tuning.cpp)
 host_objects := $(host_sources:%.cpp=build/host/%.o)
 host_includes := -std=c++20 -Icsrc -isystem $(CUDA_HOME)/include -isystem $(CUDA_HOME)/include/cccl
 host_flags := -O1 -fno-strict-aliasing -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all

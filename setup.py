@@ -82,7 +82,7 @@ setup(
             files("*.cpp", "*.cu"),
             depends=files("*.h", "*.cuh", "*.inc"),
             include_dirs=[str(ROOT / "csrc"), str(TOOLKIT / "include" / "cccl")],
-            libraries=["cublas"],
+            libraries=["cublas", "cublasLt"],
             define_macros=[
                 # Without this, some of ATen's headers include those of every op.
                 ("AT_PER_OPERATOR_HEADERS", None),

@@ -57,6 +57,7 @@ TORCH_LIBRARY(fastpw, m) {
   define("index_dot(Tensor a, Tensor b, Tensor a_index, Tensor b_index) -> Tensor");
 
   define("matvec(Tensor mat, Tensor vec, *, Tensor? bias=None, Tensor? index=None) -> Tensor");
+  define("matmul(Tensor a, Tensor b, *, Tensor? bias=None) -> Tensor");
   define("addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor");
   define(
       "addmv.out(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1, Tensor(a!) "
@@ -96,5 +97,6 @@ TORCH_LIBRARY(fastpw, m) {
       "Tensor");
   define(
       "_contract(Tensor a, Tensor b, int[] dims, Tensor? a_index=None, Tensor? b_index=None, "
-      "Tensor? bias=None, float beta=1, float alpha=1, bool allow_tf32=True) -> Tensor");
+      "Tensor? bias=None, float beta=1, float alpha=1, bool allow_tf32=True, bool "
+      "may_copy=False) -> Tensor");
 }

@@ -13,7 +13,7 @@ struct AboveAutograd;
 // tracer, a mode, a transform or checkpointing. Its backward formula can: see is_watched().
 template <typename Op, typename Result, typename... Args>
 struct AboveAutograd<Op, Result(Args...)> {
-  static Outcome take(Args... args) {
+  static Found<std::remove_reference_t<Result>> take(Args... args) {
     if (ops::is_in_dispatch_mode() || ops::any_tensor(ops::is_subclass, args...) ||
         !have_kernels(args...) || !Op::wants(args...))
       return Verdict::kPassedDown;
@@ -39,9 +39,9 @@ bool is_watched(const Args&... args) {
 //   wants                whether the call is one to take
 //   take                 runs it, and records it on a Tape
 //   take_with_tangents   optional, for forward mode: made of stock's differentiable ops alone
-template <typename AtenOp, typename Op>
+template <typename AtenOp, typename Op, auto kScreen = kNoScreen>
 void spell_above_autograd(const char* group, c10::DispatchKey key) {
-  Spelling<AtenOp, &AboveAutograd<Op, typename AtenOp::schema>::take>::add(group, {key});
+  Spelling<AtenOp, &AboveAutograd<Op, typename AtenOp::schema>::take, kScreen>::add(group, {key});
 }
 
 }  // namespace fastpw::patch

@@ -1,6 +1,7 @@
 // The backward of embedding. Its forward is an index_select.
 #include <ATen/ops/embedding_dense_backward.h>
 
+#include "kernels/tuning/tuning.h"
 #include "ops/indexing/launch.h"
 #include "patch/overrides.h"
 

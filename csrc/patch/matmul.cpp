@@ -1,4 +1,6 @@
 // matmul copies broadcast batches before it calls bmm, and autograd would record those copies.
+#include "ops/contract/matmul.h"
+
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/matmul.h>
 
@@ -6,7 +8,6 @@
 
 #include "ops/contract/differentiable.h"
 #include "patch/above_autograd.h"
-#include "patch/thin_products.h"
 
 namespace fastpw::patch {
 namespace {
@@ -59,25 +60,21 @@ Tensors backward(const Tensors& gradients, const ops::Saved& saved, ops::Wanted 
 }
 
 struct Matmul {
+  // The rest reach mm, mv and dot with no copy.
+  static Verdict screen(const Tensor& a, const Tensor& b) {
+    const bool has_batches = std::max(a.dim(), b.dim()) > 2;
+    return has_batches && !ops::are_plainly_large(a, b) ? Verdict::kTaken : Verdict::kPassedDown;
+  }
+
   static bool wants(const Tensor& a, const Tensor& b) {
-    const auto [fewer, more] = std::minmax({a.dim(), b.dim()});
-    if (fewer == 0 || more < 3 || !a.is_floating_point() || !is_thin(a, b)) return false;
-    // Stock makes one GEMM of a matrix that all batches share. It does that for a batch of one only
-    // if the matrix needs a gradient.
-    const auto suits_gemm = [&](const Tensor& matrix) {
-      const bool is_shared =
-          matrix.dim() == 2 || (more == 3 && fewer == 3 && matrix.size(0) == 1 &&
-                                a.size(0) != b.size(0) && matrix.requires_grad());
-      return is_shared && !is_thin(matrix, matrix) &&
-             matrix.numel() > ops::current_device().tuning->small_shared_matrix_elements;
-    };
-    return !suits_gemm(a) && !suits_gemm(b);
+    return a.dim() > 0 && b.dim() > 0 && a.is_cuda() && a.is_floating_point() &&
+           ops::beats_matmul(a, b);
   }
 
   static Outcome take(const Tensor& a, const Tensor& b) {
     const auto multiply = [&] {
       const ops::BelowVersionCounter guard;
-      return ops::contract_on_cuda(product_of(a, b));
+      return ops::contract_on_cuda(ops::product_of(a, b));
     };
     if (!ops::needs_gradient(a, b)) return multiply();
     const bool folds = a.dim() == 1 ? a.requires_grad() || b.mT().is_contiguous()
@@ -90,7 +87,8 @@ struct Matmul {
 };
 
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {
-  spell_above_autograd<aten::matmul, Matmul>("matvec", c10::DispatchKey::CompositeImplicitAutograd);
+  spell_above_autograd<aten::matmul, Matmul, &Matmul::screen>(
+      "matmul", c10::DispatchKey::CompositeImplicitAutograd);
 }
 
 }  // namespace

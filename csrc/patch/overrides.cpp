@@ -59,10 +59,10 @@ TORCH_LIBRARY_FRAGMENT(fastpw, m) {
 
 Override::Override(const char* group, const char* name, const char* overload, Placement placement,
                    torch::CppFunction (*make)())
-    : group_(group),
+    : placement_(placement),
+      group_(group),
       name_(name, overload),
       spelling_(c10::toString(name_)),
-      placement_(placement),
       make_(make) {
   all().push_back(this);
 }
@@ -89,23 +89,22 @@ void Override::deactivate() {
   if (library_ && !kernels().is_ours_held()) library_.reset();
 }
 
-Outcome Override::attempt(c10::function_ref<Outcome()> take) {
+Verdict Override::attempt(c10::function_ref<Verdict()> take) {
   const int64_t launches = launches_begun;
-  Outcome outcome = Verdict::kInsideStockOp;
+  Verdict verdict = Verdict::kInsideStockOp;
   try {
-    if (StockScope::depth == 0) outcome = take();
+    if (StockScope::depth == 0) verdict = take();
   } catch (const c10::AcceleratorError&) {
     throw;  // CUDA reports an error once, so stock would not find it again.
   } catch (const c10::OutOfMemoryError&) {
     if (launches_begun != launches) throw;
-    outcome = Verdict::kOutOfMemory;
+    verdict = Verdict::kOutOfMemory;
   } catch (const std::exception&) {
     if (launches_begun != launches) throw;
-    outcome = ops::is_current_device_covered() ? Verdict::kInvalid : Verdict::kGpuNotCovered;
+    verdict = ops::is_current_device_covered() ? Verdict::kInvalid : Verdict::kGpuNotCovered;
   }
-  if (outcome.verdict != Verdict::kPassedDown)
-    count(outcome.verdict).fetch_add(1, std::memory_order_relaxed);
-  return outcome;
+  note(verdict);
+  return verdict;
 }
 
 ops::KernelStack Override::kernels() const {

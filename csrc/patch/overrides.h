@@ -9,7 +9,9 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "ops/support/routing.h"
@@ -44,55 +46,61 @@ class Override {
   [[nodiscard]] const std::string& spelling() const { return spelling_; }
   std::atomic<int64_t>& count(Verdict verdict) { return counts_.at(static_cast<size_t>(verdict)); }
 
+  void note(Verdict verdict) {
+    if (verdict != Verdict::kPassedDown) count(verdict).fetch_add(1, std::memory_order_relaxed);
+  }
+
   // `take()`, unless it raises before its first launch. Then stock can start afresh, and raise its
   // own error. After a launch an input may have changed, so the error is the caller's.
-  Outcome attempt(c10::function_ref<Outcome()> take);
+  Verdict attempt(c10::function_ref<Verdict()> take);
 
   template <typename Result, typename... Args>
   Result call_stock(c10::DispatchKeySet keys, Args... args) {
     const ops::HeldKernel* stock = stock_.load(std::memory_order_acquire);
     if (!stock->is_registered()) stock = find_stock();
-    const StockScope scope(placement_.is_all_or_nothing);
+    std::optional<StockScope> scope;
+    if (placement_.is_all_or_nothing) scope.emplace();
     return stock->function.call<Result, Args...>(stock->op, keys, args...);
   }
 
  private:
-  // While one that is `whole` lasts, this thread's calls all go to stock.
-  class StockScope {
-   public:
-    explicit StockScope(bool whole) : whole_(whole) { depth += whole_ ? 1 : 0; }
+  // While one lasts, this thread's calls all go to stock.
+  struct StockScope {
+    StockScope() { ++depth; }
     StockScope(const StockScope&) = delete;
     StockScope& operator=(const StockScope&) = delete;
-    ~StockScope() { depth -= whole_ ? 1 : 0; }
+    ~StockScope() { --depth; }
 
     static inline thread_local int depth = 0;
-
-   private:
-    bool whole_;
   };
 
   [[nodiscard]] ops::KernelStack kernels() const;
   const ops::HeldKernel* find_stock();
 
+  // What every call reads comes first, in one cache line.
+  alignas(64) std::atomic<bool> is_active_ = false;
+  Placement placement_;
+  std::atomic<const ops::HeldKernel*> stock_ = nullptr;
+  std::array<std::atomic<int64_t>, kReasons.size()> counts_{};
   const char* group_;
   c10::OperatorName name_;
   std::string spelling_;
-  Placement placement_;
   torch::CppFunction (*make_)();
   std::unique_ptr<torch::Library> library_;
-  std::atomic<bool> is_active_ = false;
-  std::atomic<const ops::HeldKernel*> stock_ = nullptr;
-  std::array<std::atomic<int64_t>, kReasons.size()> counts_{};
 };
 
-template <typename AtenOp, auto* kTake, typename Schema = typename AtenOp::schema>
+// A screen turns most calls of an everyday op away for next to nothing. It must not raise.
+inline constexpr auto kNoScreen = [](const auto&...) { return Verdict::kTaken; };
+
+template <typename AtenOp, auto* kTake, auto kScreen = kNoScreen,
+          typename Schema = typename AtenOp::schema>
 class Spelling;
 
 // The kernel has no state of its own, because torch replaces kernels under running threads.
-template <typename AtenOp, auto* kTake, typename Result, typename... Args>
-class Spelling<AtenOp, kTake, Result(Args...)> {
+template <typename AtenOp, auto* kTake, auto kScreen, typename Result, typename... Args>
+class Spelling<AtenOp, kTake, kScreen, Result(Args...)> {
  public:
-  static void add(const char* group, Placement placement) {
+  static void add(const char* group, Placement placement = {}) {
     override_ = new Override(group, AtenOp::name, AtenOp::overload_name, placement,
                              [] { return torch::CppFunction(TORCH_FN(call)); });
   }
@@ -101,15 +109,29 @@ class Spelling<AtenOp, kTake, Result(Args...)> {
   static Result call(c10::DispatchKeySet keys, Args... args) {
     // Some keys serve every device.
     if (keys.highestBackendKey() == c10::BackendComponent::CUDABit && override_->is_active()) {
-      Outcome outcome = override_->attempt([&]() -> Outcome { return kTake(args...); });
-      if constexpr (std::is_reference_v<Result>) {
-        if (outcome) return std::get<Tensor&>(std::tuple<Args...>(args...));
-      } else {
-        if (outcome) return std::move(outcome.value);
-      }
+      const Verdict verdict = kScreen(args...);
+      if (verdict == Verdict::kTaken) return offer(keys, args...);
+      override_->note(verdict);
     }
     return override_->call_stock<Result, Args...>(keys, args...);
   }
+
+  [[gnu::noinline]] static Result offer(c10::DispatchKeySet keys, Args... args) {
+    decltype(kTake(args...)) outcome = Verdict::kInvalid;
+    if (override_->attempt([&] { return (outcome = kTake(args...)).verdict; }) != Verdict::kTaken)
+      return override_->call_stock<Result, Args...>(keys, args...);
+    if constexpr (std::is_reference_v<Result>) {
+      return std::get<0>(std::tuple_cat(if_written(args)...));
+    } else if constexpr (std::is_same_v<decltype(outcome.value), Result>) {
+      return std::move(outcome.value);
+    } else {
+      return std::tuple_cat(if_written(args)...);
+    }
+  }
+
+  // An op that writes to its arguments returns them.
+  static std::tuple<Tensor&> if_written(Tensor& tensor) { return {tensor}; }
+  static std::tuple<> if_written(const auto& /*argument*/) { return {}; }
 
   static inline Override* override_ = nullptr;
 };
@@ -138,13 +160,16 @@ struct Overloads<kRun> {
 };
 
 // Lets `kRun` take these ATen ops' calls below autograd while `group` is patched. Any may be void.
-template <auto* kRun, typename Functional, typename WithOut = void, typename InPlace = void>
+template <auto* kRun, typename Functional, typename WithOut = void, typename InPlace = void,
+          auto kScreen = kNoScreen>
 void spell(const char* group, Placement placement = {}) {
   using Of = Overloads<kRun>;
   if constexpr (!std::is_void_v<Functional>)
-    Spelling<Functional, &Of::functional>::add(group, placement);
-  if constexpr (!std::is_void_v<WithOut>) Spelling<WithOut, &Of::with_out>::add(group, placement);
-  if constexpr (!std::is_void_v<InPlace>) Spelling<InPlace, &Of::in_place>::add(group, placement);
+    Spelling<Functional, &Of::functional, kScreen>::add(group, placement);
+  if constexpr (!std::is_void_v<WithOut>)
+    Spelling<WithOut, &Of::with_out, kScreen>::add(group, placement);
+  if constexpr (!std::is_void_v<InPlace>)
+    Spelling<InPlace, &Of::in_place, kScreen>::add(group, placement);
 }
 
 }  // namespace fastpw::patch

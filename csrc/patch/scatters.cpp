@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "kernels/tuning/tuning.h"
 #include "ops/indexing/differentiable.h"
 #include "ops/indexing/launch.h"
 #include "patch/overrides.h"

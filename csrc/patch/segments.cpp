@@ -4,6 +4,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/segment_reduce.h>
 
+#include "kernels/tuning/tuning.h"
 #include "ops/aggregate/spread.h"
 #include "ops/indexing/differentiable.h"
 #include "patch/overrides.h"

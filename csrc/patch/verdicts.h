@@ -15,6 +15,9 @@ using at::Tensor;
 // The call was taken, or the reason why stock got it.
 enum class Verdict : uint8_t {
   kTaken,
+  kSmall,
+  kRegular,
+  kLargeMatrices,
   kTensorKind,
   kMask,
   kSeveralIndices,
@@ -24,7 +27,7 @@ enum class Verdict : uint8_t {
   kAssignment,
   kReduction,
   kNotWorthSorting,
-  kNotThin,
+  kVariant,
   kNoRows,
   kOutput,
   kInsideStockOp,
@@ -38,6 +41,9 @@ enum class Verdict : uint8_t {
 // By Verdict, for fastpw.stats().
 inline constexpr std::array kReasons{
     "",
+    "the call is too small to gain",
+    "stock's kernel suits this shape and layout",
+    "the matrices are too large for our kernels to win",
     "no kernel for this dtype or kind of tensor",
     "no kernel for a mask",
     "no kernel for several indices in this form",
@@ -47,7 +53,7 @@ inline constexpr std::array kReasons{
     "no kernel for assignment without accumulation",
     "no kernel for this reduction",
     "the rows are too few or too narrow to be worth sorting",
-    "no kernel for a product in which none of M, N and K is 1",
+    "no kernel for this variant of the op",
     "the tensor has no dimensions, or the result is empty",
     "the output needs resizing, aliases an input or has other strides",
     "the call is a step of an op that was left to stock",

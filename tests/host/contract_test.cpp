@@ -38,9 +38,12 @@ Products products_of(const Problem& problem, const Direct& schedule) {
   Products products;
   for (int64_t slot = 0; slot < schedule.slots.count(); ++slot) {
     const auto at = naive_offsets(schedule.slots, slot);
-    for (int64_t r = 0; r < shape.rows; ++r) {
+    for (int64_t output = 0; output < int64_t{shape.rows} * shape.columns; ++output) {
+      const int64_t r = output % shape.rows;
+      const int64_t column = output / shape.rows;
       const int64_t row = r * schedule.row_spacing;
-      if (at[kRow] + row >= schedule.row.size) break;
+      if (at[kRow] + row >= schedule.row.size || at[kColumn] + column >= schedule.column.size)
+        continue;
       const int64_t row_offset = row * (by_column ? 1 : schedule.row.stride[kA]);
       EXPECT_EQ(row_offset % shape.depth, 0) << "a thread's rows are aligned alike";
       for (int64_t s = 0; s < problem.summed.count(); ++s) {
@@ -48,14 +51,40 @@ Products products_of(const Problem& problem, const Direct& schedule) {
         const int64_t j = s % shape.depth;
         const int64_t a = at[kA] + step[kA] + row_offset + j;
         const int64_t b =
-            at[kB] + step[kB] +
+            at[kB] + step[kB] + (column * schedule.b_stride) +
             (schedule.step == Step::kColumnPair ? r : j * (peeled ? schedule.b_stride : 1));
         if (!peeled && (by_column ? r == 0 : j == 0)) {
           EXPECT_EQ(a % (by_column ? shape.rows : shape.depth), 0);
           EXPECT_EQ(b % (schedule.step == Step::kColumnPair ? shape.rows : shape.depth), 0);
         }
-        products.push_back({at[kOut] + (row * schedule.row.stride[kOut]), schedule.swapped ? b : a,
-                            schedule.swapped ? a : b});
+        products.push_back(
+            {at[kOut] + (row * schedule.row.stride[kOut]) + (column * schedule.column.stride[kOut]),
+             schedule.swapped ? b : a, schedule.swapped ? a : b});
+      }
+    }
+  }
+  return products;
+}
+
+// `of_tile(items)` gives a tile's products, with the factors' offsets in shared memory.
+Products staged_products(const Problem& problem, const Staged& schedule, auto of_tile) {
+  const Offsets<kOut + 1>& room = schedule.shared_bytes;
+  EXPECT_LE(room[kA] + room[kB] + room[kOut], 48 << 10);
+  Products products;
+  for (int64_t outer = 0; outer < schedule.outer.count(); ++outer) {
+    for (int64_t first = 0; first < schedule.tiled.size; first += schedule.items) {
+      const auto origin = naive_offsets(schedule.outer, outer);
+      const auto in_memory = [&](int f, int64_t place) {
+        f = schedule.b_is_a ? kA : f;
+        EXPECT_LE(((place + 1) * size_of(problem.dtype)) + kVectorBytes, room.at(f));
+        const auto& scattered = schedule.scattered.at(f);
+        return origin.at(f) + (first * schedule.item_stride.at(f)) +
+               (scattered ? naive_offsets(*scattered, place)[0] : place);
+      };
+      for (const auto& [out, a, b] :
+           of_tile(std::min<int64_t>(schedule.items, schedule.tiled.size - first))) {
+        products.push_back({origin[kOut] + (first * schedule.tiled.stride[kOut]) + out,
+                            in_memory(kA, a), in_memory(kB, b)});
       }
     }
   }
@@ -63,28 +92,43 @@ Products products_of(const Problem& problem, const Direct& schedule) {
 }
 
 Products products_of(const Problem& problem, const Staged& schedule) {
-  EXPECT_LE(schedule.shared_bytes[kA] + schedule.shared_bytes[kB], 48 << 10);
-  Products products;
-  for (int64_t outer = 0; outer < schedule.outer.count(); ++outer) {
-    for (int64_t first = 0; first < schedule.tiled.size; first += schedule.items) {
-      Layout<kOperands> tile = schedule.inner;
-      tile.append(
-          {std::min<int64_t>(schedule.items, schedule.tiled.size - first), schedule.tiled.stride});
-      const auto origin = naive_offsets(schedule.outer, outer);
-      const auto in_memory = [&](int f, int64_t place) {
-        EXPECT_LE(((place + 1) * size_of(problem.dtype)) + kVectorBytes,
-                  schedule.shared_bytes.at(f));
-        const auto& scattered = schedule.scattered.at(f);
-        return origin.at(f) + (first * schedule.item_stride.at(f)) +
-               (scattered ? naive_offsets(*scattered, place)[0] : place);
-      };
-      for (const auto& [out, a, b] : products_of(tile, layout_of<2>({schedule.summed}))) {
-        products.push_back({origin[kOut] + (first * schedule.tiled.stride[kOut]) + out,
-                            in_memory(kA, a), in_memory(kB, b)});
-      }
+  return staged_products(problem, schedule, [&](int64_t items) {
+    Layout<kOperands> tile = schedule.inner;
+    tile.append({items, schedule.tiled.stride});
+    return products_of(tile, layout_of<2>({schedule.summed}));
+  });
+}
+
+// Moves `at` to a thread's output `i` along `side`.
+void step_along(const StagedTiles::Side& side, int64_t i, int element_bytes,
+                Offsets<kOperands>& at) {
+  for (const int k : {side.factor, kOut}) at.at(k) += i * side.spacing * side.dim.stride.at(k);
+  if (side.vectors == Vectors::kAlongSum || (side.vectors == Vectors::kAlongOutputs && i == 0))
+    EXPECT_EQ(at.at(side.factor) % tile_depth(element_bytes), 0);
+}
+
+Products products_of(const Problem& problem, const StagedTiles& schedule) {
+  const Staged& stage = schedule.stage;
+  return staged_products(problem, stage, [&](int64_t items) {
+    const int64_t rows = schedule.rows_are_items ? items : schedule.rows.dim.size;
+    const int64_t slots = schedule.rows_are_items ? schedule.slots.count()
+                                                  : schedule.slots.count() / stage.items * items;
+    Products products;
+    for (int64_t output = 0; output < slots * kTileSide * kTileSide; ++output) {
+      const int64_t i = output / kTileSide % kTileSide;
+      const int64_t j = output % kTileSide;
+      auto at = naive_offsets(schedule.slots, output / kTileSide / kTileSide);
+      if (at[kRow] + (i * schedule.rows.spacing) >= rows ||
+          at[kColumn] + (j * schedule.columns.spacing) >= schedule.columns.dim.size)
+        continue;
+      step_along(schedule.rows, i, size_of(problem.dtype), at);
+      step_along(schedule.columns, j, size_of(problem.dtype), at);
+      EXPECT_LT(at[kOut], items * stage.inner.count());
+      EXPECT_TRUE(!schedule.stores_vectors || at[kOut] % kTileSide == j);
+      add_sum(products, at, layout_of<2>({stage.summed}));
     }
-  }
-  return products;
+    return products;
+  });
 }
 
 Products products_of(const Problem& problem, const Outer& /*schedule*/) {
@@ -149,7 +193,34 @@ TEST(ContractSchedules, NameEachProductOnceOnRandomLayouts) {
     kernels.insert(check(problem_of(dtype, sizes, random.below(3), a, random.strides(sizes, true)),
                          seed % 4 == 0 ? kGpus.at(seed % 3) : kTinyGpu));
   }
-  EXPECT_EQ(kernels.size(), 6) << "all but cuBLAS";
+  EXPECT_GE(kernels.size(), 7);
+}
+
+TEST(ContractSchedules, TileSmallMatricesOfAnyLayout) {
+  std::set<std::string> kernels;
+  for (int seed = 0; seed < 600; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const auto side = [&] { return random.pick({2, 3, 4, 6, 8, 12, 13}); };
+    const std::vector<int64_t> sizes{side(), side(), random.one_in(4) ? 301 : side(),
+                                     random.pick({1, 2, 37})};
+    auto a = random.strides({sizes[0], sizes[2], sizes[3]}, false);
+    auto b = random.strides({sizes[1], sizes[0], sizes[3]}, false);
+    Device device = kTinyGpu;
+    device.forced_kernel = seed % 3 == 0 ? "matvec.tiles" : "matvec.staged_tiles";
+    kernels.insert(
+        check(problem_of(static_cast<DType>(6 + random.below(4)), sizes, 1, {a[0], 0, a[1], a[2]},
+                         {b[1], b[0], 0, random.one_in(3) ? 0 : b[2]}),
+              device));
+  }
+  EXPECT_TRUE(kernels.contains("matvec.tiles") && kernels.contains("matvec.staged_tiles"));
+}
+
+TEST(ContractSchedules, StageOneCopyOfAFactorThatIsUsedTwice) {
+  const Problem problem = problem_of(DType::kF32, {3, 3, 3, 999}, 1, {1, 0, 3, 9}, {1, 3, 0, 9});
+  const auto tiles = schedule_staged_tiles(problem, kTinyGpu);
+  EXPECT_TRUE(tiles && tiles->stage.b_is_a);
+  check(problem, kTinyGpu);
 }
 
 TEST(ContractSchedules, ShareAColumnMajorMatrixAmongVectors) {

@@ -7,6 +7,7 @@
 #include "kernels/scatter/reducers/sums.h"
 #include "kernels/scatter/schedule.h"
 #include "kernels/spread/problem.h"
+#include "kernels/tuning/tuning.h"
 #include "support.h"
 
 namespace fastpw::scatter {

@@ -213,6 +213,17 @@ def matvec(
 
 
 @scriptable
+def matmul(a: Tensor, b: Tensor, *, bias: Tensor | None = None) -> Tensor:
+    """`torch.matmul(a, b) + bias`, with small and skinny matrices on fastpw's kernels.
+
+    Those copy no input, whatever its strides. Larger matrices go to `torch.matmul`.
+    """
+    if bias is None:
+        return ops.matmul.default(a, b)
+    return ops.matmul.default(a, b, bias=bias)
+
+
+@scriptable
 def addmv(
     input: Tensor,
     mat: Tensor,

@@ -42,11 +42,12 @@ def _apply(patches: list[Patch]) -> None:
 def patch(ops: str | Iterable[str] | None = None) -> Patch:
     """Makes stock PyTorch use fastpw's kernels on CUDA, in every thread of the process.
 
-    `ops` picks from "pow", "remainder", "cross", "index_add", "index_select" and "matvec", each
-    with all of its spellings. The default is all. Call it once, or write `with fastpw.patch():`.
+    `ops` picks groups of spellings, such as "index_add" or "matmul". The default is all. Call it
+    once, or write `with fastpw.patch():`.
     """
     known = frozenset(_ops._patch_groups())
-    chosen = known if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
+    names = known if ops is None else [ops] if isinstance(ops, str) else ops
+    chosen = frozenset("matmul" if name == "matvec" else name for name in names)
     if unknown := chosen - known:
         raise ValueError(
             f"fastpw.patch: unknown {', '.join(sorted(map(repr, unknown)))}. "

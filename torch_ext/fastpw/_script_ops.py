@@ -160,6 +160,10 @@ def matvec(
     return ops.matvec(mat, vec, bias=bias, index=index)
 
 
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    return ops.matmul(a, b, bias=bias)
+
+
 def addmv(
     input: Tensor,
     mat: Tensor,

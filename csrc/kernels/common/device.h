@@ -6,9 +6,16 @@
 #include <cstdint>
 #include <string_view>
 
-#include "kernels/tuning/tuning.h"
-
 namespace fastpw {
+
+// Only declared, so that changing a threshold recompiles no kernel.
+struct Tuning;
+extern const Tuning kSm90Tuning;  // Hopper and later.
+extern const Tuning kSm80Tuning;  // Ampere and Ada.
+
+constexpr const Tuning& tuning_for(int architecture) {
+  return architecture >= 90 ? kSm90Tuning : kSm80Tuning;
+}
 
 struct Device {
   int multiprocessors;

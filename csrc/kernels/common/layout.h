@@ -110,6 +110,16 @@ class Layout {
     return count;
   }
 
+  // Whether operand `k` has one stride through all dimensions.
+  [[nodiscard]] bool is_linear(int k) const {
+    int64_t expected = (*this)[0].stride[k];
+    for (const auto& dim : dims()) {
+      if (dim.stride[k] != expected) return false;
+      expected *= dim.size;
+    }
+    return true;
+  }
+
   // Whether operand `k` steps by multiples of `width` in the dimensions from `first` on.
   [[nodiscard]] bool strides_divide(int k, int64_t width, int first = 0) const {
     return std::all_of(dims_ + std::min(first, rank_), dims_ + rank_,

@@ -18,32 +18,35 @@ struct DirectArgs {
   uint32_t depth;  // Elements in a sum that is peeled.
   uint32_t step_count;
   uint32_t steps_per_block;
-  int64_t b_stride;  // Along the sum.
+  int64_t b_stride;  // Within a step.
 };
 
 template <typename T, Step kStep>
 struct Thread {
   static constexpr int kRows = shape_of(kStep, sizeof(T)).rows;
+  static constexpr int kColumns = shape_of(kStep, sizeof(T)).columns;
   static constexpr int kDepth = shape_of(kStep, sizeof(T)).depth;
   static constexpr int kUnroll = shape_of(kStep, sizeof(T)).unroll;
   static constexpr bool kPaired = kStep == Step::kColumnPair;
   static constexpr bool kPeeled = is_peeled(kStep);
   static constexpr bool kByColumn = is_by_column(kStep);
   static constexpr int kAWidth = kByColumn ? kRows : kDepth;
-  static constexpr int kBWidth = kPaired ? kRows : kDepth;
+  static constexpr int kBWidth = kPaired ? kRows : kDepth * kColumns;
+  static constexpr bool kBIsSpread = kPeeled || kColumns > 1;
   // Aligned vectors use their sectors up, and leave the caches to b and the output. In float64
   // the hint measures slower.
   static constexpr bool kStreams = kAWidth > 1 && !kPeeled && sizeof(T) < 8;
-  using Sums = Array<Wide<T>, kRows>;
+  using Outputs = Slot<T, kRows, kColumns>;
+  using Sums = typename Outputs::Sums;
 
   struct Loaded {
     Bits<kAWidth * sizeof(T)> a[kByColumn ? 1 : kRows];
     // Packing single elements would wait for their loads.
-    std::conditional_t<kPeeled, Array<Bits<sizeof(T)>, kBWidth>, Bits<kBWidth * sizeof(T)>> b;
+    std::conditional_t<kBIsSpread, Array<Bits<sizeof(T)>, kBWidth>, Bits<kBWidth * sizeof(T)>> b;
   };
 
   const DirectArgs<T>& args;
-  const Slot<T, kRows>& slot;
+  const Outputs& slot;
 
   __device__ const T* start_of(int f) const {
     const Factor& factor = args.factors[f];
@@ -52,7 +55,15 @@ struct Thread {
     return data + factor.index.at_offset(slot.offset[kIndex + f]) * factor.indexed_stride;
   }
 
-  // A step that is not wanted adds zeros.
+  template <int N>
+  static __device__ Bits<N * sizeof(T)> ones() {
+    Pack<T, N> pack;
+    FASTPW_UNROLL
+    for (int j = 0; j < N; ++j) pack[j] = convert<T>(1.0F);
+    return bit_cast<Bits<N * sizeof(T)>>(pack);
+  }
+
+  // A step that is not wanted adds 0 * 1.
   __device__ Loaded load(bool wanted, const T* a, const T* b) const {
     Loaded loaded;
     FASTPW_UNROLL
@@ -60,12 +71,15 @@ struct Thread {
       loaded.a[r] = load_if<kAWidth * sizeof(T), kStreams>(wanted && r < slot.rows,
                                                            a + r * slot.args.row_stride[kA]);
     }
-    if constexpr (kPeeled) {
+    wanted = wanted && args.factors[kB].data;
+    if constexpr (kBIsSpread) {
       FASTPW_UNROLL
-      for (int j = 0; j < kBWidth; ++j)
-        loaded.b[j] = load_if<sizeof(T)>(wanted, b + j * args.b_stride);
+      for (int j = 0; j < kBWidth; ++j) {
+        loaded.b[j] = load_if<sizeof(T)>(wanted && (kPeeled || j < slot.columns),
+                                         b + j * args.b_stride, ones<1>());
+      }
     } else {
-      loaded.b = load_if<kBWidth * sizeof(T)>(wanted, b);
+      loaded.b = load_if<kBWidth * sizeof(T)>(wanted, b, ones<kBWidth>());
     }
     return loaded;
   }
@@ -76,8 +90,10 @@ struct Thread {
     for (int r = 0; r < kRows; ++r) {
       const auto a = bit_cast<Pack<T, kAWidth>>(loaded.a[kByColumn ? 0 : r]);
       FASTPW_UNROLL
-      for (int j = 0; j < kDepth; ++j)
-        sums[r] += widen(a[kByColumn ? r : j]) * widen(b[kPaired ? r : j]);
+      for (int j = 0; j < kDepth * kColumns; ++j) {
+        sums[j / kDepth * kRows + r] +=
+            widen(a[kByColumn ? r : j % kDepth]) * widen(b[kPaired ? r : j]);
+      }
     }
   }
 
@@ -106,9 +122,14 @@ struct Thread {
         loaded[u] = load(u == 0 || first + u * hop < end, a, b);
       }
       // With the last step first, no arithmetic can move up among the loads. Peeled steps lack the
-      // registers for that.
+      // registers for that. Where there are enough, a round is first summed on its own, which is
+      // more accurate.
+      Sums round{};
       FASTPW_UNROLL
-      for (int u = 0; u < kUnroll; ++u) accumulate(loaded[kPeeled ? u : kUnroll - 1 - u], sums);
+      for (int u = 0; u < kUnroll; ++u)
+        accumulate(loaded[kPeeled ? u : kUnroll - 1 - u], kBIsSpread ? sums : round);
+      FASTPW_UNROLL
+      for (int r = 0; r < (kBIsSpread ? 0 : kRows); ++r) sums[r] += round[r];
     }
     return sums;
   }
@@ -126,7 +147,7 @@ struct Thread {
     for (uint32_t edge = first; first < sharers && edge + steps * kDepth < args.depth;
          edge += sharers) {
       const uint32_t k = edge < head ? edge : edge + steps * kDepth;
-      const Wide<T> factor = widen(b[k * args.b_stride]);
+      const Wide<T> factor = args.factors[kB].data ? widen(b[k * args.b_stride]) : 1;
       FASTPW_UNROLL
       for (int r = 0; r < kRows; ++r)
         sums[r] += widen(a[lesser(r, slot.rows - 1) * slot.args.row_stride[kA] + k]) * factor;
@@ -137,10 +158,10 @@ struct Thread {
 
 // Without a stated occupancy, ptxas saves registers by using each load before it starts the next.
 template <typename T, Step kStep>
-__global__ void __launch_bounds__(kThreads, kDirectBlocks)
+__global__ void __launch_bounds__(kThreads, shape_of(kStep, sizeof(T)).blocks)
     direct_kernel(const __grid_constant__ DirectArgs<T> args) {
   using Self = Thread<T, kStep>;
-  const Slot<T, Self::kRows> slot(args.slots, Self::kPeeled ? args.slots.row_spacing_bits : 0);
+  const typename Self::Outputs slot(args.slots, Self::kPeeled ? args.slots.row_spacing_bits : 0);
   if (args.slots.partials) let_next_kernel_start();
   typename Self::Sums sums{};
   if (slot.exists()) {
@@ -158,18 +179,18 @@ __global__ void __launch_bounds__(kThreads, kDirectBlocks)
 }
 
 // Adds up the partial sums of the blocks that shared each slot.
-template <typename T, int kRows>
+template <typename T, int kRows, int kColumns>
 __global__ void __launch_bounds__(kThreads)
     join_kernel(const __grid_constant__ SlotArgs<T> args, uint32_t partials) {
-  const Slot<T, kRows> slot(args, args.row_spacing_bits);
+  const Slot<T, kRows, kColumns> slot(args, args.row_spacing_bits);
   await_previous_kernel();
-  Array<Wide<T>, kRows> sums{};
+  Array<Wide<T>, kRows * kColumns> sums{};
 #pragma unroll 4
   for (uint32_t split = slot.exists() ? slot.place : partials; split < partials;
        split += args.grid.sharing.sum) {
     const auto part = *slot.partial(split);
     FASTPW_UNROLL
-    for (int r = 0; r < kRows; ++r) sums[r] += part[r];
+    for (int r = 0; r < kRows * kColumns; ++r) sums[r] += part[r];
   }
   slot.add_across_threads(sums);
   if (slot.exists() && slot.place == 0) slot.store(sums);
@@ -179,17 +200,21 @@ template <typename T, Step kStep>
 void launch_steps(const Problem& problem, const Direct& schedule, void* workspace,
                   const Device& device) {
   constexpr int kRows = Thread<T, kStep>::kRows;
+  constexpr int kColumns = Thread<T, kStep>::kColumns;
   SlotArgs<T> slots{
       .epilogue = Epilogue<T>(problem),
       .slots = Indexer<kOperands>(schedule.slots),
       .rows = static_cast<uint32_t>(schedule.row.size),
+      .columns = static_cast<uint32_t>(schedule.column.size),
       .row_spacing_bits = std::countr_zero(schedule.row_spacing),
       .slot_count = static_cast<uint32_t>(schedule.slots.count()),
       .grid = ThreadGrid(schedule.sharing),
       .partials = static_cast<Wide<T>*>(workspace),
   };
-  for (int k = 0; k < kIndex; ++k)
+  for (int k = 0; k < kIndex; ++k) {
     slots.row_stride[k] = schedule.row.stride[k] * schedule.row_spacing;
+    slots.column_stride[k] = schedule.column.stride[k];
+  }
   const Sharing& sharing = schedule.sharing;
 
   DirectArgs<T> args{.slots = slots,
@@ -205,7 +230,8 @@ void launch_steps(const Problem& problem, const Direct& schedule, void* workspac
     args.steps_per_block = round_up(ceil_div(args.step_count, sharing.splits), sharing.sum);
     const dim3 grid(ceil_div(slots.slot_count, sharing.slots), sharing.splits);
     Launch{device, grid, kThreads}(direct_kernel<T, kStep>, args);
-    if (workspace) args.slots.partials += int64_t{sharing.splits} * slots.slot_count * kRows;
+    if (workspace)
+      args.slots.partials += int64_t{sharing.splits} * slots.slot_count * kRows * kColumns;
   });
   if (!workspace) return;
 
@@ -214,7 +240,7 @@ void launch_steps(const Problem& problem, const Direct& schedule, void* workspac
   Launch{.device = device,
          .grid = ceil_div(slots.slot_count, kThreads / summers),
          .threads = kThreads,
-         .dependent = true}(join_kernel<T, kRows>, slots, schedule.partials);
+         .dependent = true}(join_kernel<T, kRows, kColumns>, slots, schedule.partials);
 }
 
 template <typename T, int kStep = 0>

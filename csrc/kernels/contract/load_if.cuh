@@ -1,4 +1,4 @@
-// A load that gives zeros unless it is wanted, with no branch.
+// A load that gives a default unless it is wanted, with no branch.
 //
 // Around branches, the compiler uses each load before it starts the next, and so halves a
 // memory-bound kernel's bytes in flight.
@@ -13,8 +13,7 @@ namespace fastpw::contract {
 
 // A streaming load marks a vector as the first thing for the caches to evict.
 template <int Bytes, bool Streaming = false>
-__device__ __forceinline__ Bits<Bytes> load_if(int wanted, const void* from) {
-  Bits<Bytes> v{};
+__device__ __forceinline__ Bits<Bytes> load_if(int wanted, const void* from, Bits<Bytes> v = {}) {
   if constexpr (Bytes == 2) {
     asm volatile(FASTPW_IF_WANTED("ld.global.u16 %0, [%1]", "%2")
                  : "+h"(v)

@@ -14,7 +14,7 @@ void launch(const Problem& problem, const Outer& /*schedule*/, const Device& dev
   for (const auto& dim : problem.outputs.dims()) {
     product.layout.append({dim.size, {dim.stride[kOut], dim.stride[kA], dim.stride[kB]}});
   }
-  pointwise::multiply(product, problem.alpha, device);
+  pointwise::arithmetic(product, {.scale = problem.alpha}, device);
 }
 
 }  // namespace fastpw::contract

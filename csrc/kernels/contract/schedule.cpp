@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/contract/border.h"
+#include "kernels/tuning/tuning.h"
+
 namespace fastpw::contract {
 namespace {
 
@@ -37,25 +40,14 @@ std::optional<Gemm> schedule_gemm(const Problem& problem) {
   gemm.n = n.size;
   gemm.k = k.size;
   gemm.out_leading = n.stride[kOut];
+  gemm.bias_stride = {m.stride[kBias], n.stride[kBias]};
   return gemm;
 }
 
 bool gemm_wins(const Problem& problem, const Gemm& gemm, const Tuning& tuning) {
-  const auto [shorter, longer] = std::minmax(gemm.m, gemm.n);
-  const bool thin = shorter >= tuning.gemm_min_short && longer >= tuning.gemm_min_long;
-  if ((shorter < tuning.gemm_min_long && gemm.k < tuning.gemm_min_depth) ||
-      !(thin || shorter >= tuning.gemm_min_square) ||
-      problem.outputs.count() * gemm.k < tuning.gemm_min_work ||
-      gemm.batches.count() / gemm.batches[0].size > tuning.gemm_max_calls) {
-    return false;
-  }
-  const auto is_aligned_matrix = [&](const Gemm::Matrix& matrix) {
-    return is_aligned(problem.factors.at(matrix.factor).data, kVectorBytes) &&
-           matrix.leading * size_of(problem.dtype) % kVectorBytes == 0;
-  };
-  return shorter >= tuning.gemm_min_unaligned ||
-         (is_aligned_matrix(gemm.left) && is_aligned_matrix(gemm.right) &&
-          gemm.out_leading * size_of(problem.dtype) % kVectorBytes == 0);
+  return !beats_matmul(extents_of(problem), problem.dtype, tuning) &&
+         problem.outputs.count() * gemm.k >= tuning.gemm_min_work &&
+         gemm.batches.count() / gemm.batches[0].size <= tuning.gemm_max_calls;
 }
 
 // Whether the direct kernel's vectors cover whole sectors of the larger factor, or nearly.
@@ -78,7 +70,11 @@ std::optional<Staged> staged_if_quicker(const Problem& problem, const Direct& di
   const int64_t row_bytes = depth * size_of(problem.dtype);
   const bool is_small =
       problem.outputs.count() <= tuning.staged_min_products * device.multiprocessors / depth;
-  if ((is_small && depth > kMaxUnrolledDepth) || fills_sectors(problem, direct, tuning))
+  if ((is_small && depth > kMaxUnrolledDepth) || direct.step == Step::kTile ||
+      fills_sectors(problem, direct, tuning))
+    return std::nullopt;
+  const Extents extents = extents_of(problem);
+  if (std::min(extents.m, extents.n) > 1 && depth > tuning.staged_max_matrix_depth)
     return std::nullopt;
   if (row_bytes <= tuning.staged_max_row_bytes) {
     // Copying single elements that are used once pays only where the direct kernel's threads idle.
@@ -97,6 +93,18 @@ std::optional<Staged> staged_if_quicker(const Problem& problem, const Direct& di
   return is_compact && staged->inner.rank() > 0 ? staged : std::nullopt;
 }
 
+std::optional<StagedTiles> tiles_if_quicker(const Problem& problem, const Device& device) {
+  const Tuning& tuning = *device.tuning;
+  const int64_t depth = problem.summed.count();
+  const bool is_large =
+      problem.outputs.count() > tuning.staged_tiles_min_products * device.multiprocessors / depth;
+  if (!device.takes("matvec.staged_tiles", is_large && depth > 1)) return std::nullopt;
+  auto tiles = schedule_staged_tiles(problem, device);
+  const bool wins = tiles && tiles->slots.count() >= tuning.staged_tiles_min_slots &&
+                    tiles->rows.dim.size * tiles->columns.dim.size >= tuning.staged_tiles_min_area;
+  return device.takes("matvec.staged_tiles", wins) ? tiles : std::nullopt;
+}
+
 }  // namespace
 
 Schedule choose(const Problem& problem, const Device& device) {
@@ -110,6 +118,7 @@ Schedule choose(const Problem& problem, const Device& device) {
   if (device.takes("matvec.staged", false)) {
     if (auto staged = schedule_staged(problem, /*min_uses=*/0, device)) return *staged;
   }
+  if (auto tiles = tiles_if_quicker(problem, device)) return *tiles;
 
   Direct direct = schedule_direct(problem, device);
   if (problem.summed.count() == 1 && !problem.bias && is_by_column(direct.step) &&
@@ -124,10 +133,12 @@ Schedule choose(const Problem& problem, const Device& device) {
 const char* name_of(const Schedule& schedule) {
   if (const auto* direct = std::get_if<Direct>(&schedule)) {
     if (is_by_column(direct->step)) return "matvec.columns";
+    if (direct->step == Step::kTile) return "matvec.tiles";
     if (is_peeled(direct->step)) return "matvec.peeled";
     return direct->row.size > 1 ? "matvec.rows" : "matvec.dots";
   }
   if (std::holds_alternative<Outer>(schedule)) return "matvec.outer";
+  if (std::holds_alternative<StagedTiles>(schedule)) return "matvec.staged_tiles";
   return std::holds_alternative<Staged>(schedule) ? "matvec.staged" : "matvec.cublas";
 }
 

@@ -9,7 +9,8 @@
 namespace fastpw::contract {
 
 inline constexpr int kThreads = 256;
-inline constexpr int kDirectBlocks = 3;  // That fit a multiprocessor.
+inline constexpr int kTileThreads = 128;
+inline constexpr int kTileSide = 4;  // A thread's outputs in each direction of a matrix product.
 
 inline constexpr int kMaxUnrolledDepth = 4;  // Sums that the staged kernel has a version for.
 
@@ -21,6 +22,7 @@ enum class Step : uint8_t {
   kDotVectors,   // These three again, for one output.
   kDotPeeled,
   kDotElements,  // Serves any problem.
+  kTile,         // An element from each of four rows of a, and of four columns of b.
   kColumn,       // A vector along the outputs from a, and an element from b.
   kColumnPair,   // A vector along the outputs from each factor.
 };
@@ -34,9 +36,11 @@ constexpr bool is_peeled(Step step) {
 }
 
 struct StepShape {
-  int rows;    // Outputs per thread.
+  int rows;    // With the columns: outputs per thread.
   int depth;   // Summed elements per step.
   int unroll;  // Steps in flight.
+  int columns = 1;
+  int blocks = 3;  // That fit a multiprocessor.
 };
 
 constexpr StepShape shape_of(Step step, int element_bytes) {
@@ -53,6 +57,8 @@ constexpr StepShape shape_of(Step step, int element_bytes) {
       return {1, vector, element_bytes == 2 ? 2 : 4};
     case Step::kDotElements:
       return {1, 1, 8};
+    case Step::kTile:
+      return {kTileSide, 1, element_bytes == 8 ? 3 : 6, kTileSide, 2};
     case Step::kColumn:
       return {vector, 1, 8};
     default:
@@ -76,6 +82,7 @@ struct Direct {
   Layout<kOperands> slots;
   Layout<2> steps;
   Dim<kOperands> row{1, {}};
+  Dim<kOperands> column{1, {}};
   uint32_t row_spacing = 1;  // A thread's rows lie this far apart, so that they are aligned alike.
   Sharing sharing;
   uint32_t partials = 1;
@@ -97,7 +104,34 @@ struct Staged {
   Offsets<2> item_span{};  // Elements of a compact factor that one item reaches.
   // A factor with gaps is copied an element at a time. The operands are its offset and its item.
   std::array<std::optional<Layout<2>>, 2> scattered;
-  Offsets<2> shared_bytes{};
+  bool b_is_a = false;  // Whether one copy serves both.
+  Offsets<kOut + 1> shared_bytes{};
+
+  [[nodiscard]] uint32_t blocks() const { return ceil_div(tiled.size, items) * outer.count(); }
+};
+
+// The direction in which a thread can load a factor's elements together.
+enum class Vectors : uint8_t { kNone, kAlongSum, kAlongOutputs };
+
+constexpr int tile_depth(int element_bytes) {
+  return lesser(kVectorBytes / element_bytes, kTileSide);
+}
+
+// The same with a register tile to a thread, and with the outputs in shared memory too.
+struct StagedTiles {
+  // A dimension along which only `factor` varies.
+  struct Side {
+    int factor = kA;
+    Dim<kOperands> dim{1, {}};
+    int64_t spacing = 1;  // Of a thread's outputs.
+    Vectors vectors = Vectors::kNone;
+  };
+  Staged stage;
+  Side rows;
+  Side columns;             // The output is contiguous along these.
+  Layout<kOperands> slots;  // The first output of each register tile.
+  bool rows_are_items = false;
+  bool stores_vectors = false;
 };
 
 // out[m, n] = left[m, k] * right[k, n], column-major as cuBLAS has it.
@@ -113,13 +147,14 @@ struct Gemm {
   int64_t n = 0;
   int64_t k = 0;
   int64_t out_leading = 0;
+  Offsets<2> bias_stride{};   // Along m and n.
   Layout<kOperands> batches;  // cuBLAS takes the first dimension, and we loop over the rest.
 };
 
 // Nothing is summed, and the rows are aligned: a job for the pointwise engine.
 struct Outer {};
 
-using Schedule = std::variant<Direct, Staged, Gemm, Outer>;
+using Schedule = std::variant<Direct, Staged, StagedTiles, Gemm, Outer>;
 
 // `problem` is one that for_each_part() gave.
 Schedule choose(const Problem& problem, const Device& device);
@@ -127,6 +162,21 @@ Direct schedule_direct(const Problem& problem, const Device& device);
 // A factor with gaps is staged only if each of its elements is used `min_uses` times.
 std::optional<Staged> schedule_staged(const Problem& problem, int64_t min_uses,
                                       const Device& device);
+std::optional<StagedTiles> schedule_staged_tiles(const Problem& problem, const Device& device);
+
+// What a staged tile may hold.
+struct TileLimits {
+  int64_t bytes;
+  int64_t min_outputs;  // Unless the bytes allow fewer.
+  int64_t max_outputs;
+  int64_t min_uses;  // See schedule_staged().
+  bool holds_outputs = false;
+  int64_t item_multiple = 1;
+};
+
+// Tiles along dimension `d` of the outputs, if one item of that fits.
+std::optional<Staged> tile_along(const Problem& problem, int d, const TileLimits& limits,
+                                 const Device& device);
 
 // How a contraction lies in memory.
 struct Reading {
@@ -147,7 +197,7 @@ void for_each_part(const Problem& problem, Visit&& visit) {
   for_each_piece(problem.outputs, kOperands, [&](const auto& outputs, const auto& origin) {
     Problem part = problem;
     part.outputs = outputs;
-    part.out = advance(problem.out, origin[kOut], problem.dtype);
+    part.out = advance(problem.out, origin[kOut], problem.out_dtype());
     part.bias = advance(problem.bias, origin[kBias], problem.dtype);
     for (const int f : {kA, kB}) {
       Factor& factor = part.factors[f];

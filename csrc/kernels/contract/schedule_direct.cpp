@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/contract/schedule.h"
+#include "kernels/tuning/tuning.h"
 
 namespace fastpw::contract {
 namespace {
@@ -29,6 +30,7 @@ int64_t traffic(const Problem& problem, int f) {
 
 // Whether factor `f` is contiguous along exactly one dimension and aligned along all others.
 bool is_vector_aligned(const Problem& problem, int f) {
+  if (!problem.factors[f].data) return true;
   const int64_t width = kVectorBytes / size_of(problem.dtype);
   int contiguous = 0;
   const auto fits = [&](const auto& dim) {
@@ -46,10 +48,25 @@ struct Blocking {
   int a;    // The factor that varies along a thread's outputs.
   int row;  // The dimension along which they lie, or the rank for none.
   int64_t row_spacing = 1;
+  std::optional<int> column;  // One along which only the other factor varies.
 };
 
-Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int large,
-                         const Device& device) {
+// For a matrix product: rows of one factor, in the output's order, and columns of the other.
+std::optional<Blocking> as_tile(const Problem& problem) {
+  const auto& outputs = problem.outputs;
+  const auto side_of = [&](int f) {
+    return outputs.find([&](const auto& dim) { return is_row_of(dim, f); });
+  };
+  const std::array sides{side_of(kA), side_of(kB)};
+  const auto [row, column] = std::minmax(sides[kA], sides[kB]);
+  if (column == outputs.rank()) return std::nullopt;
+  return Blocking{
+      .step = Step::kTile, .a = row == sides[kA] ? kA : kB, .row = row, .column = column};
+}
+
+// A thread's outputs in one direction only.
+Blocking choose_strip(const Problem& problem, const Layout<2>& summed, int large,
+                      const Device& device) {
   const Tuning& tuning = *device.tuning;
   const auto& outputs = problem.outputs;
   const int small = kA + kB - large;
@@ -65,7 +82,9 @@ Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int la
   }
 
   const int64_t bytes = size_of(problem.dtype);
-  const auto has_vectors = [&](int f) { return aligned[f] && summed[0].stride[f] == 1; };
+  const auto has_vectors = [&](int f) {
+    return aligned[f] && (summed[0].stride[f] == 1 || !problem.factors[f].data);
+  };
   const bool vectors = has_vectors(kA) && has_vectors(kB);
   // Float64 is not worth peeling.
   const auto peels = [&](int f) {
@@ -94,6 +113,23 @@ Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int la
   return {peels(large) ? Step::kDotPeeled : Step::kDotElements, large, outputs.rank()};
 }
 
+Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int large,
+                         const Device& device) {
+  const Blocking strip = choose_strip(problem, summed, large, device);
+  const auto tile = as_tile(problem);
+  if (!tile) return strip;
+  const Tuning& tuning = *device.tuning;
+  const int64_t side =
+      std::min(problem.outputs[tile->row].size, problem.outputs[*tile->column].size);
+  const bool is_large = summed.count() > tuning.staged_min_products * device.multiprocessors /
+                                             problem.outputs.count();
+  // A vector has few float64 outputs, and so saves few loads.
+  const bool has_columns = is_by_column(strip.step) && problem.dtype != DType::kF64;
+  const bool wins =
+      is_large && side >= (has_columns ? tuning.tiles_min_side_for_columns : tuning.tiles_min_side);
+  return device.takes("matvec.tiles", wins) ? *tile : strip;
+}
+
 // Whether short rows of the output lie further apart in `large` than some batches of them do.
 bool has_batches_inside(const Problem& problem, int large, const Tuning& tuning) {
   const OutputDim row = problem.outputs[0];
@@ -110,8 +146,20 @@ Layout<kOperands> order_slots(Layout<kOperands> slots, const Direct& schedule, i
   row.stride[kRow] = 1;
   slots.append({schedule.row_spacing, row.stride});
   slots.append(in_groups_of(int64_t{rows} * schedule.row_spacing, row));
+  OutputDim column = schedule.column;
+  column.stride[kColumn] = 1;
+  slots.append(in_groups_of(kTileSide, column));
   if (by_output) {
     slots.sort_by([](const OutputDim& dim) { return dim.stride[kOut]; });
+    // Long rows that read the same parts of `large` go side by side, so that it is fetched once.
+    const int sharing = slots.find([&](const OutputDim& dim) { return !varies(dim, large); });
+    if (sharing > 0 && sharing < slots.rank() && slots[0].stride[kRow] != 0 &&
+        slots[0].size > int64_t{4} * kThreads && slots.rank() < kLaunchRank) {
+      const OutputDim sharers = slots.take(sharing);
+      const OutputDim dim = slots.take(0);
+      for (const OutputDim& part : {in_groups_of(kThreads, dim), sharers, {kThreads, dim.stride}})
+        slots.insert(0, part);
+    }
     return slots;
   }
   slots.sort_by([&](const OutputDim& dim) {
@@ -142,7 +190,8 @@ Direct schedule_direct(const Problem& problem, const Device& device) {
   // An outer product is mostly writing, and there the factor to follow is the one along the rows.
   const bool by_output = problem.outputs.count() >= std::max(reads[kA], reads[kB]);
   const int along_output = problem.outputs[0].stride[kA] == 1 ? kA : kB;
-  const int large = by_output ? along_output : (reads[kA] >= reads[kB] ? kA : kB);
+  int large = by_output ? along_output : (reads[kA] >= reads[kB] ? kA : kB);
+  if (!problem.factors[kB].data) large = kA;
 
   Direct schedule;
   schedule.steps = problem.summed;
@@ -154,7 +203,6 @@ Direct schedule_direct(const Problem& problem, const Device& device) {
   const int b = kA + kB - blocking.a;
   const StepShape shape = shape_of(blocking.step, size_of(problem.dtype));
   schedule.step = blocking.step;
-  schedule.b_stride = schedule.steps[0].stride[b];
   schedule.row_spacing = blocking.row_spacing;
 
   const int64_t sum_stride = schedule.steps[0].stride[large];
@@ -162,8 +210,10 @@ Direct schedule_direct(const Problem& problem, const Device& device) {
       sum_stride != 0 && std::ranges::none_of(problem.outputs.dims(), [&](const auto& dim) {
         return dim.stride[large] != 0 && dim.stride[large] < sum_stride;
       });
-  schedule.steps.insert(0, in_groups_of(shape.depth, schedule.steps.take(0)));
   Layout<kOperands> others = problem.outputs;
+  if (blocking.column) schedule.column = others.take(*blocking.column);
+  schedule.b_stride = blocking.column ? schedule.column.stride[b] : schedule.steps[0].stride[b];
+  schedule.steps.insert(0, in_groups_of(shape.depth, schedule.steps.take(0)));
   schedule.row = others.take(blocking.row);
   schedule.slots = order_slots(others, schedule, shape.rows, large,
                                by_output || has_batches_inside(problem, large, *device.tuning));
@@ -173,13 +223,14 @@ Direct schedule_direct(const Problem& problem, const Device& device) {
   for_each_piece(schedule.steps, 0,
                  [&](const auto&, const auto&) { schedule.partials += schedule.sharing.splits; });
   if (schedule.partials > 1) {
-    schedule.workspace_bytes =
-        schedule.slots.count() * shape.rows * schedule.partials * wide_size_of(problem.dtype);
+    schedule.workspace_bytes = schedule.slots.count() * shape.rows * shape.columns *
+                               schedule.partials * wide_size_of(problem.dtype);
   }
 
   schedule.swapped = blocking.a == kB;
   if (schedule.swapped) {
     swap_factors(schedule.row);
+    swap_factors(schedule.column);
     for (auto& dim : schedule.slots.dims()) swap_factors(dim);
     for (auto& dim : schedule.steps.dims()) swap_factors(dim);
   }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/contract/schedule.h"
+#include "kernels/tuning/tuning.h"
 
 namespace fastpw::contract {
 namespace {
@@ -33,14 +34,14 @@ double estimate(const Direct& schedule, const Sharing& sharing, const Reading& r
 
   // A wave of blocks takes about as long as one block or as its share of the memory.
   const double waves = real(ceil_div(slots, sharing.slots) * sharing.splits) /
-                       (kDirectBlocks * device.multiprocessors);
+                       (shape.blocks * device.multiprocessors);
   const auto wave = [&](double fullness) {
     const double share = memory * fullness / waves;
     return fullness > 0 ? std::sqrt((block * block) + (share * share)) : 0;
   };
   const double full = std::floor(waves);
   const int64_t partial_bytes =
-      slots * shape.rows * sharing.splits * std::max(reading.element_bytes, 4);
+      slots * shape.rows * shape.columns * sharing.splits * std::max(reading.element_bytes, 4);
   return (full * wave(1)) + wave(waves - full) +
          (tuning.tail_share * memory / std::max(waves, 1.0)) +
          (sharing.splits > 1 ? tuning.join_time + (real(partial_bytes) * tuning.join_byte_time)
@@ -51,9 +52,9 @@ double estimate(const Direct& schedule, const Sharing& sharing, const Reading& r
 
 Sharing choose_sharing(const Direct& schedule, const Reading& reading, const Device& device) {
   const int64_t steps = schedule.steps.count();
-  const auto [rows, depth, unroll] = shape_of(schedule.step, reading.element_bytes);
+  const StepShape shape = shape_of(schedule.step, reading.element_bytes);
   // L1 joins up the single elements that a thread loads at once, so those need no more threads.
-  const int64_t useful = depth == 1 ? ceil_div(steps, unroll) : steps;
+  const int64_t useful = shape.depth == 1 ? ceil_div(steps, shape.unroll) : steps;
   Sharing best;
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](const Sharing& sharing) {
@@ -66,8 +67,8 @@ Sharing choose_sharing(const Direct& schedule, const Reading& reading, const Dev
     consider(sharing);
     // A split aims at one full wave.
     const int64_t blocks = ceil_div(schedule.slots.count(), sharing.slots);
-    sharing.splits = std::min(int64_t{kDirectBlocks} * device.multiprocessors / blocks,
-                              steps / (int64_t{sum} * unroll));
+    sharing.splits = std::min(int64_t{shape.blocks} * device.multiprocessors / blocks,
+                              steps / (int64_t{sum} * shape.unroll));
     if (sharing.splits > 1) consider(sharing);
   }
   return best;

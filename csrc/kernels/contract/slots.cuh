@@ -29,22 +29,26 @@ struct SlotArgs {
   Epilogue<T> epilogue;
   Indexer<kOperands> slots;
   uint32_t row_stride[kIndex];
+  uint32_t column_stride[kIndex];
   uint32_t rows;
+  uint32_t columns;
   int row_spacing_bits;
   uint32_t slot_count;
   ThreadGrid grid;
-  Wide<T>* partials;  // [split][slot][row], where blocks share a sum.
+  Wide<T>* partials;  // [split][slot][column][row], where blocks share a sum.
 };
 
-template <typename T, int kRows>
+template <typename T, int kRows, int kColumns>
 struct Slot {
-  using Sums = Array<Wide<T>, kRows>;
+  static constexpr int kOutputs = kRows * kColumns;
+  using Sums = Array<Wide<T>, kOutputs>;
 
   const SlotArgs<T>& args;
   uint32_t number;
   uint32_t place;  // Of this thread, among those that share the slot.
   Array<uint32_t, kOperands> offset;
   int rows;
+  int columns;
 
   __device__ Slot(const SlotArgs<T>& args, int row_spacing_bits)
       : args(args),
@@ -53,6 +57,7 @@ struct Slot {
         offset(args.slots(number)) {
     const int remaining = args.rows - offset[kRow];
     rows = lesser(((remaining - 1) >> row_spacing_bits) + 1, kRows);
+    columns = kColumns == 1 ? 1 : lesser<int>(args.columns - offset[kColumn], kColumns);
   }
 
   __device__ bool exists() const { return number < args.slot_count && rows > 0; }
@@ -63,7 +68,7 @@ struct Slot {
 
   // Leaves each slot's total with its first thread.
   __device__ void add_across_threads(Sums& sums) const {
-    __shared__ Wide<T> shared[kRows][kThreads];
+    __shared__ Wide<T> shared[kOutputs][kThreads];
     const Sharing& sharing = args.grid.sharing;
     uint32_t place = this->place;
     uint32_t count = sharing.sum;
@@ -71,7 +76,7 @@ struct Slot {
     if (sharing.sum_fastest) {
       for (uint32_t half = lesser<uint32_t>(count, kWarpSize) / 2; half > 0; half /= 2) {
         FASTPW_UNROLL
-        for (int r = 0; r < kRows; ++r) sums[r] += __shfl_xor_sync(~0U, sums[r], half);
+        for (int r = 0; r < kOutputs; ++r) sums[r] += __shfl_xor_sync(~0U, sums[r], half);
       }
       count /= kWarpSize;
       place /= kWarpSize;
@@ -80,26 +85,36 @@ struct Slot {
     for (uint32_t half = count / 2; half > 0; half /= 2) {
       if (place >= half && place < 2 * half) {
         FASTPW_UNROLL
-        for (int r = 0; r < kRows; ++r) shared[r][threadIdx.x] = sums[r];
+        for (int r = 0; r < kOutputs; ++r) shared[r][threadIdx.x] = sums[r];
       }
       __syncthreads();
       if (place < half) {
         FASTPW_UNROLL
-        for (int r = 0; r < kRows; ++r) sums[r] += shared[r][threadIdx.x + half * distance];
+        for (int r = 0; r < kOutputs; ++r) sums[r] += shared[r][threadIdx.x + half * distance];
       }
     }
   }
 
   __device__ void store(const Sums& sums) const {
-    Pack<T, kRows> results;
     FASTPW_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      results[r] =
-          args.epilogue(sums[r], offset[kBias] + lesser(r, rows - 1) * args.row_stride[kBias]);
+    for (int c = 0; c < kColumns; ++c) {
+      if (c >= columns) break;
+      const auto start = [&](int k) { return offset[k] + c * args.column_stride[k]; };
+      Array<Wide<T>, kRows> results;
+      FASTPW_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        results[r] = args.epilogue(sums[c * kRows + r],
+                                   start(kBias) + lesser(r, rows - 1) * args.row_stride[kBias]);
+      }
+      args.epilogue.with_out(
+          [&]<typename S>(S* out) { store_rows(out + start(kOut), rounded<S>(results)); });
     }
-    T* out = args.epilogue.out + offset[kOut];
-    if (rows == kRows && args.row_stride[kOut] == 1 &&
-        is_aligned(out, alignof(decltype(results)))) {
+  }
+
+ private:
+  template <typename S>
+  __device__ void store_rows(S* out, const Pack<S, kRows>& results) const {
+    if (rows == kRows && args.row_stride[kOut] == 1 && is_aligned(out, alignof(Pack<S, kRows>))) {
       return store_pack(out, results);
     }
     FASTPW_UNROLL

@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/tuning/tuning.h"
+
 namespace fastpw::gather {
 namespace {
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/tuning/tuning.h"
+
 namespace fastpw::grouping {
 namespace {
 

@@ -2,6 +2,8 @@
 // returns the name of the kernel that ran.
 #pragma once
 
+#include <optional>
+
 #include "kernels/pointwise/schedule.h"
 
 namespace fastpw::pointwise {
@@ -29,8 +31,19 @@ const char* remainder(const Problem& problem, Constant divisor, const Device& de
 // divisor's gradient <- gradient, dividend, divisor
 const char* remainder_backward(const Problem& problem, const Device& device);
 
-// result <- a, b; outer products
-const char* multiply(const Problem& problem, double scale, const Device& device);
+// a * b * scale, or a + b * scale.
+struct Arithmetic {
+  bool adds = false;
+  double scale = 1;
+  std::optional<double> number;  // Stands for b. As in ATen, it is not rounded to half.
+};
+
+// result <- a, b
+const char* arithmetic(const Problem& problem, const Arithmetic& how, const Device& device);
+// result <- dividend, divisor
+const char* divide(const Problem& problem, const Device& device);
+// result <- source, bit for bit
+const char* copy(const Problem& problem, const Device& device);
 
 // result <- a, b
 const char* cross(const Problem& problem, const Device& device);

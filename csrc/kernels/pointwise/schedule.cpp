@@ -3,17 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/tuning/tuning.h"
+
 namespace fastpw::pointwise {
 namespace {
-
-bool is_linear(const Layout<kMaxOperands>& layout, int k) {
-  int64_t expected = layout[0].stride[k];
-  for (const auto& dim : layout.dims()) {
-    if (dim.stride[k] != expected) return false;
-    expected *= dim.size;
-  }
-  return true;
-}
 
 bool suits_aligned(const Problem& problem, const Layout<kMaxOperands>& layout) {
   const int run = kVectorBytes / size_of(problem.dtype);
@@ -133,7 +126,7 @@ Schedule schedule_runs(const Problem& problem, const Tuning& tuning) {
   const int runs_per_block = kThreads * runs_per_thread(problem.inputs, problem.components);
   if (schedule.kernel != Kernel::kAligned) {
     for (int k = 0; k < kMaxOperands; ++k)
-      schedule.linear |= is_linear(schedule.layout, k) ? 1U << k : 0;
+      schedule.linear |= schedule.layout.is_linear(k) ? 1U << k : 0;
     if (const int transposed = transposed_dim(problem, tuning); transposed != 0) {
       schedule_tiles(problem, transposed, run, runs_per_block, tuning, schedule);
       return schedule;
@@ -158,10 +151,43 @@ int64_t small_elements(const Problem& problem, const Schedule& rival, const Tuni
                      : tuning.small_elements;
 }
 
+// Whether a broadcast input would be fetched an element at a time.
+bool suits_repeats(const Problem& problem, const Schedule& rival, const Tuning& tuning) {
+  const auto& layout = problem.layout;
+  bool broadcasts = false;
+  for (int k = problem.outputs; k < problem.outputs + problem.inputs; ++k)
+    broadcasts |= problem.operands[k].data && layout.footprint(k) < layout.count();
+  return broadcasts && problem.components == 1 && rival.kernel == Kernel::kStrided &&
+         rival.walk != Walk::kTiles && layout[0].size <= tuning.repeating_max_row;
+}
+
+Schedule schedule_small(const Problem& problem, int64_t repeats) {
+  Schedule schedule{.kernel = Kernel::kSmall, .layout = problem.layout};
+  Layout<kMaxOperands>& layout = schedule.layout;
+  const int items = run_length(Kernel::kSmall, size_of(problem.dtype), problem.components);
+  if (repeats > 1) {
+    // The longest dimension that leaves a block's worth of neighbouring items goes last.
+    int longest = std::max(layout.rank() - 1, 0);
+    int64_t inner = 1;
+    for (int d = 0; d < layout.rank(); inner *= layout[d++].size) {
+      if (inner >= int64_t{kThreads} * items && layout[d].size > layout[longest].size) longest = d;
+    }
+    const Dim<kMaxOperands> dim = layout.take(longest);
+    // Whole warps of a long dimension keep the repeats aligned alike.
+    const int64_t multiple = dim.size > repeats * kThreads ? kWarpSize : 1;
+    const int64_t step = round_up(ceil_div(dim.size, repeats), multiple);
+    layout.append({step, dim.stride});
+    schedule.repeat_stride = in_groups_of(step, dim).stride;
+  }
+  schedule.blocks = ceil_div<uint32_t>(layout.count(), kThreads * items);
+  return schedule;
+}
+
 }  // namespace
 
 const char* Schedule::name() const {
   if (converts) return "pointwise.converting";
+  if (repeat_stride[0] != 0) return "pointwise.repeating";
   if (kernel == Kernel::kSmall) return "pointwise.small";
   if (kernel == Kernel::kAligned) return layout.rank() > 1 ? "pointwise.aligned" : "pointwise.flat";
   return walk == Walk::kTiles ? "pointwise.tiled" : "pointwise.strided";
@@ -172,11 +198,11 @@ Schedule choose(const Problem& problem, const Device& device) {
   const int64_t elements = problem.layout.count() * problem.components;
   const bool is_small =
       elements <= small_elements(problem, schedule, *device.tuning) * device.multiprocessors;
-  if (schedule.converts || !device.takes("pointwise.small", is_small)) return schedule;
-  const int items = run_length(Kernel::kSmall, size_of(problem.dtype), problem.components);
-  return {.kernel = Kernel::kSmall,
-          .layout = problem.layout,
-          .blocks = ceil_div<uint32_t>(problem.layout.count(), kThreads * items)};
+  if (schedule.converts) return schedule;
+  if (device.takes("pointwise.small", is_small)) return schedule_small(problem, 1);
+  if (device.takes("pointwise.repeating", suits_repeats(problem, schedule, *device.tuning)))
+    return schedule_small(problem, device.tuning->repeats);
+  return schedule;
 }
 
 }  // namespace fastpw::pointwise

@@ -77,6 +77,7 @@ struct Schedule {
   uint32_t gathered = 0;  // Bit k, for kAligned: input k is broadcast, but changes within a run.
   int tile_row_bits = 0;
   uint32_t tiles_across = 1;
+  Offsets<kMaxOperands> repeat_stride{};  // For kSmall, if `layout` is only the first repeat.
 
   [[nodiscard]] const char* name() const;
 };

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "kernels/tuning/tuning.h"
+
 namespace fastpw::scatter {
 namespace {
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/spread/problem.h"
+#include "kernels/tuning/tuning.h"
 
 namespace fastpw::spread {
 namespace {

@@ -1,5 +1,5 @@
 // Every threshold that chooses a kernel or a launch shape, with its value on an H100 and its reason.
-// tuning.h has what differs on other GPUs. "Per SM" values are multiplied by the number of
+// tuning.cpp has what differs on other GPUs. "Per SM" values are multiplied by the number of
 // multiprocessors.
 
 // Pointwise
@@ -10,6 +10,10 @@ FASTPW_THRESHOLD(small_elements, 48'000)
 FASTPW_THRESHOLD(small_elements_against_vectors, 1300)
 FASTPW_THRESHOLD(small_elements_against_tiles, 300)
 FASTPW_THRESHOLD(small_max_transposed_row, 64)
+// In a large problem, a thread of that kernel uses its offsets this many times. It then beats vectors
+// that have to be put together from the single elements of rows up to this long.
+FASTPW_THRESHOLD(repeating_max_row, 64)
+FASTPW_THRESHOLD(repeats, 6)
 // With shorter rows, L1 serves a transposed operand without tiles.
 FASTPW_THRESHOLD(tile_min_row_bytes, 64)
 // A tile takes one cache line of a transposed operand from each of its columns.
@@ -137,18 +141,27 @@ FASTPW_THRESHOLD(stock_embedding_ids, 3072)
 
 // Contraction: which kernel
 
-// cuBLAS wins once each loaded element is used often enough for arithmetic to matter: by the summed
-// length, the result's sides, the products in all, and the calls that batches take.
-FASTPW_THRESHOLD(gemm_min_depth, 16)
-FASTPW_THRESHOLD(gemm_min_short, 4)
-FASTPW_THRESHOLD(gemm_min_long, 64)
-FASTPW_THRESHOLD(gemm_min_square, 16)
+// The border with cuBLAS, from a sweep of M, N and K. We take every product within the first of these
+// sides, and none of which two sides exceed the second.
+FASTPW_THRESHOLD(matmul_any_side, 16)
+FASTPW_THRESHOLD(matmul_max_middle_side, 512)
+// Nor any whose sides all reach this, which is quick to see.
+FASTPW_THRESHOLD(matmul_large_side, 32)
+// In between, up to this many products to an element moved: if K and N are short enough for a tile
+// in shared memory, if they are not, and if K is the longest side.
+FASTPW_THRESHOLD(matmul_staged_side, 64)
+FASTPW_THRESHOLD(matmul_reuse, 7.0)
+FASTPW_THRESHOLD(matmul_unstaged_reuse, 3.2)
+FASTPW_THRESHOLD(matmul_long_sum_reuse, 8.0)
+// cuBLAS does not split the sums of a batch, so few long ones leave most of its SMs idle.
+FASTPW_THRESHOLD(matmul_depth_per_batch, 64)
+FASTPW_THRESHOLD(matmul_few_long_sums_reuse, 16.0)
+// Tensor cores lower those limits: for half on long sums, and again on aligned sides.
+FASTPW_THRESHOLD(matmul_float64_share, 0.6)
+FASTPW_THRESHOLD(matmul_half_share, 0.65)
+// Within a contraction, cuBLAS also needs this many products, and batches that take few calls.
 FASTPW_THRESHOLD(gemm_min_work, 1 << 22)
 FASTPW_THRESHOLD(gemm_max_calls, 64)
-// Without alignment, cuBLAS falls back to kernels that only pay for real matrix products.
-FASTPW_THRESHOLD(gemm_min_unaligned, 8)
-// Above this size, one matrix under a batch of vectors is left to the GEMM that matmul makes of it.
-FASTPW_THRESHOLD(small_shared_matrix_elements, 256)
 // The direct kernel needs runs of vectors this long, and this many rows if they are not aligned.
 FASTPW_THRESHOLD(direct_min_run_bytes, 32)
 FASTPW_THRESHOLD(direct_min_vector_run, 8)
@@ -161,6 +174,8 @@ FASTPW_THRESHOLD(staged_min_products, 4096)
 // Longer rows leave too few outputs in a tile, unless the direct kernel has few rows to take at once.
 FASTPW_THRESHOLD(staged_max_row_bytes, 512)
 FASTPW_THRESHOLD(staged_max_few_rows_bytes, 4096)
+// In a matrix product, longer sums spend their time on loads from shared memory.
+FASTPW_THRESHOLD(staged_max_matrix_depth, 32)
 // A factor with gaps is copied an element at a time, which pays only if each is used this often.
 FASTPW_THRESHOLD(scattered_min_uses, 2)
 
@@ -207,3 +222,45 @@ FASTPW_THRESHOLD(staged_max_sharers, 16)
 // A thread finds its place within an item once, so items should not have many more outputs than the
 // block has threads.
 FASTPW_THRESHOLD(staged_good_item_outputs, 1000)
+
+// Contraction: register tiles
+
+// A thread with outputs in one direction loads again for each output in the other. Its vectors beat
+// a tile's single elements on results narrower than this, and for longer if they run along columns.
+FASTPW_THRESHOLD(tiles_min_side, 3)
+FASTPW_THRESHOLD(tiles_min_side_for_columns, 16)
+// Seven blocks fit an SM. Fewer register tiles to a block leave its threads idle, and smaller
+// matrices most of each register tile.
+FASTPW_THRESHOLD(staged_tiles_bytes, 24 << 10)
+FASTPW_THRESHOLD(staged_tiles_min_outputs, 1024)
+FASTPW_THRESHOLD(staged_tiles_min_slots, 24)
+FASTPW_THRESHOLD(staged_tiles_min_area, 6)
+// Per SM. In smaller problems, each thread would have too long a sum to work through.
+FASTPW_THRESHOLD(staged_tiles_min_products, 24 << 10)
+// Up to this width, storing vectors saves more bank conflicts than loading neighbours causes.
+FASTPW_THRESHOLD(staged_tiles_packed_columns, 8)
+
+// Small linear systems
+
+// A warp keeps its 32 right-hand sides and solutions in shared memory.
+FASTPW_THRESHOLD(solve_max_right_elements, 64)
+// Small blocks fit an SM in greater numbers, and so keep more loads in flight.
+FASTPW_THRESHOLD(solve_block_bytes, 16 << 10)
+
+// The patch's everyday ops
+
+// Below these sizes stock's kernels are as quick. Wider pieces, and aligned ones, each take four
+// times as much.
+FASTPW_THRESHOLD(arithmetic_min_elements, 1 << 20)
+FASTPW_THRESHOLD(sum_min_elements, 1 << 17)
+FASTPW_THRESHOLD(cat_min_elements, 1 << 20)
+FASTPW_THRESHOLD(cat_narrow_piece, 16)
+// Stock moves aligned pieces as vectors, and is at the floor from this width on.
+FASTPW_THRESHOLD(cat_wide_vector_bytes, 128)
+// Small enough that an SM holds eight tiles.
+FASTPW_THRESHOLD(cat_tile_bytes, 24 << 10)
+// Stock is at the floor on large sums along rows this long, and across them if there are enough
+// outputs to occupy the GPU.
+FASTPW_THRESHOLD(sum_long_row, 512)
+FASTPW_THRESHOLD(sum_large_elements, 1 << 22)
+FASTPW_THRESHOLD(sum_many_outputs, 1 << 15)

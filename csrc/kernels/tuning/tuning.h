@@ -1,4 +1,4 @@
-// The thresholds of each GPU architecture.
+// The thresholds, as fields.
 #pragma once
 
 #include <cstdint>
@@ -18,16 +18,6 @@ void for_each_threshold(auto& tuning, auto&& visit) {
 #define FASTPW_THRESHOLD(name, value) visit(#name, tuning.name);
 #include "kernels/tuning/thresholds.inc"
 #undef FASTPW_THRESHOLD
-}
-
-// Hopper and later.
-inline constexpr Tuning kSm90Tuning{};
-
-// Ampere and Ada, where a 16-byte atomic is four scalar ones.
-inline constexpr Tuning kSm80Tuning{.vector_atomic_source_bytes = kSm90Tuning.atomic_source_bytes};
-
-constexpr const Tuning& tuning_for(int architecture) {
-  return architecture >= 90 ? kSm90Tuning : kSm80Tuning;
 }
 
 }  // namespace fastpw

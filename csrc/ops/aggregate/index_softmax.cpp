@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "kernels/tuning/tuning.h"
 #include "ops/aggregate/results.h"
 #include "ops/aggregate/spread.h"
 #include "ops/indexing/differentiable.h"

@@ -1,6 +1,7 @@
 #include "ops/contract/differentiable.h"
 
 #include <ATen/ops/einsum.h>
+#include <c10/util/strides.h>
 
 #include <string>
 
@@ -21,9 +22,9 @@ Tensor call_primitive(const Product& p) {
   using Optional = const OptionalTensor&;
   static const auto op =
       find_op<Tensor(const Tensor&, const Tensor&, at::IntArrayRef, Optional, Optional, Optional,
-                     double, double, bool)>("fastpw::_contract");
+                     double, double, bool, bool)>("fastpw::_contract");
   return op.call(p.a.values, p.b.values, p.dims, if_defined(p.a.index), if_defined(p.b.index),
-                 if_defined(p.bias), p.beta, p.alpha, p.allow_tf32);
+                 if_defined(p.bias), p.beta, p.alpha, p.allow_tf32, p.may_copy);
 }
 
 // The sizes of a * b.
@@ -81,10 +82,11 @@ Tensor with_aten(const Product& product) {
   return result.contiguous();
 }
 
-Tensor on_cpu(const Product& product) {
-  const WithoutDispatchKey guard(DispatchKey::AutocastCPU);
-  // A copy, because the last step may have left a view with other strides in dimensions of size 1.
-  return with_aten(product).clone(at::MemoryFormat::Contiguous);
+Tensor on_aten(const Product& product) {
+  const WithoutDispatchKey guard(c10::autocast_dispatch_keyset);
+  const Tensor result = with_aten(product);
+  // The last step may have left other strides in dimensions of size 1.
+  return result.as_strided(result.sizes(), c10::contiguous_strides(result.sizes()));
 }
 
 Tensor on_meta(const Product& product) {
@@ -140,8 +142,11 @@ Tensors backward(const Tensors& gradients, const Saved& saved, Wanted wanted) {
     if (!wanted.at(f)) continue;
     const Factor other{saved.tensors[1 - f], saved.tensors[3 - f]};
     const Tensor& index = saved.tensors[2 + f];
-    const Product product{
-        .a = other, .b = {spread}, .alpha = alpha, .allow_tf32 = saved.options[4].toBool()};
+    const Product product{.a = other,
+                          .b = {spread},
+                          .alpha = alpha,
+                          .allow_tf32 = saved.options[4].toBool(),
+                          .may_copy = saved.options[5].toBool()};
     result[f] = index.defined() ? indexed_gradient(alpha == 1 ? spread : spread * alpha, other,
                                                    index, sizes.at(f))
                                 : contract_to(product, sizes.at(f));
@@ -159,10 +164,10 @@ Tensor on_autograd(const Product& product) {
   const Tensor& b = product.b.values;
   if (any_tensor(has_tangent, a, b, product.bias)) return with_aten(product);
   if (!needs_gradient(a, b, product.bias)) return call();
-  Saved saved{
-      {saved_for(b, a), saved_for(a, b), product.a.index, product.b.index},
-      sizes_of_both(a, b),
-      {a.dim(), at::IntArrayRef(product.dims), product.alpha, product.beta, product.allow_tf32}};
+  Saved saved{{saved_for(b, a), saved_for(a, b), product.a.index, product.b.index},
+              sizes_of_both(a, b),
+              {a.dim(), at::IntArrayRef(product.dims), product.alpha, product.beta,
+               product.allow_tf32, product.may_copy}};
   return Tape("FastpwMatvecBackward", backward, {a, b, product.bias}, std::move(saved))
       .attach(call());
 }
@@ -171,20 +176,22 @@ Tensor on_autograd(const Product& product) {
 template <auto* kKernel>
 Tensor unpacked(const Tensor& a, const Tensor& b, at::IntArrayRef dims,
                 const OptionalTensor& a_index, const OptionalTensor& b_index,
-                const OptionalTensor& bias, double beta, double alpha, bool allow_tf32) {
+                const OptionalTensor& bias, double beta, double alpha, bool allow_tf32,
+                bool may_copy) {
   return kKernel({{a, or_undefined(a_index)},
                   {b, or_undefined(b_index)},
                   at::DimVector(dims),
                   or_undefined(bias),
                   beta,
                   alpha,
-                  allow_tf32});
+                  allow_tf32,
+                  may_copy});
 }
 
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {
   register_kernel<&unpacked<&on_autograd>>(m, "_contract", DispatchKey::Autograd);
   register_kernel<&unpacked<&contract_on_cuda>>(m, "_contract", DispatchKey::CUDA);
-  register_kernel<&unpacked<&on_cpu>>(m, "_contract", DispatchKey::CPU);
+  register_kernel<&unpacked<&on_aten>>(m, "_contract", DispatchKey::CPU);
   register_kernel<&unpacked<&on_meta>>(m, "_contract", DispatchKey::Meta);
 }
 
@@ -227,6 +234,10 @@ Tensor contract_on_cuda(const Product& product) {
   }
   const c10::DeviceGuard guard(first.device());
   Tensor out = empty(C10_AS_INTARRAYREF_SLOW(sizes), first.scalar_type());
+  if (product.may_copy && !beats_einsum(out, product)) {
+    out.reset();
+    return on_aten(product);
+  }
   multiply(out, product);
   return out;
 }

@@ -6,6 +6,7 @@
 
 #include <variant>
 
+#include "kernels/contract/border.h"
 #include "kernels/contract/ops.h"
 #include "ops/support/torch_private/blas.h"
 
@@ -35,11 +36,12 @@ contract::Factor describe(const Factor& factor) {
 }
 
 Problem describe(const Tensor& out, const Product& product) {
-  Problem problem{.dtype = dtype_of(out.scalar_type()),
+  Problem problem{.dtype = dtype_of(product.a.values.scalar_type()),
                   .factors = {describe(product.a), describe(product.b)},
                   .out = out.mutable_data_ptr(),
                   .alpha = product.alpha,
                   .beta = product.beta,
+                  .has_wide_out = out.scalar_type() != product.a.values.scalar_type(),
                   .allow_tf32 = product.allow_tf32};
   const bool biased = product.bias.defined() && product.beta != 0;
   if (biased) problem.bias = product.bias.const_data_ptr();
@@ -72,27 +74,23 @@ Problem describe(const Tensor& out, const Product& product) {
   return problem;
 }
 
-// cuBLAS would round a half product before it added the bias, so that waits in float32.
+// Plain cuBLAS would round a half product before it added the bias, so that waits in float32.
 void multiply_then_add(Tensor out, const Product& product, Problem problem,
                        const contract::Gemm& schedule) {
-  const bool wide = is_half(problem.dtype);
+  problem.has_wide_out = is_half(problem.dtype);
   const Tensor sums =
-      wide || out.is_same(product.bias)
+      problem.has_wide_out || out.is_same(product.bias)
           ? out.new_empty_strided(out.sizes(), out.strides(), at::toOpMathType(out.scalar_type()))
           : out;
   problem.out = sums.mutable_data_ptr();
-  contract::launch(problem, schedule, wide, blas_handle());
-  log_launch("matvec", contract::name_of(schedule));
+  contract::launch(problem, schedule, blas_handle());
   at::add_out(out, sums, product.bias, product.beta);
 }
 
-}  // namespace
-
-void multiply(const Tensor& out, const Product& product) {
+void run(const char* op, const Tensor& out, const Product& product, const Problem& whole) {
   if (out.numel() == 0) return;
   const c10::cuda::CUDAGuard guard(out.device());
   const Device device = current_device();
-  Problem whole = describe(out, product);
   c10::SmallVector<contract::Schedule, 1> schedules;
   int64_t bytes = 0;
   contract::for_each_part(whole, [&](const Problem& part) {
@@ -104,7 +102,10 @@ void multiply(const Tensor& out, const Product& product) {
       bytes = std::max(bytes, direct->workspace_bytes);
   });
   if (const auto* gemm = std::get_if<contract::Gemm>(schedules.data()); gemm && whole.bias) {
-    return multiply_then_add(out, product, whole, *gemm);
+    const at::DataPtr memory = workspace(contract::kBiasedGemmWorkspaceBytes);
+    if (!contract::launch_with_bias(whole, *gemm, blas_handle(), memory.get(), device))
+      multiply_then_add(out, product, whole, *gemm);
+    return log_launch(op, contract::name_of(schedules[0]));
   }
 
   const at::DataPtr memory = workspace(bytes);
@@ -116,14 +117,38 @@ void multiply(const Tensor& out, const Product& product) {
             contract::launch(part, kind, kind.workspace_bytes != 0 ? memory.get() : nullptr,
                              device);
           } else if constexpr (std::is_same_v<Kind, contract::Gemm>) {
-            contract::launch(part, kind, /*wide_out=*/false, blas_handle());
+            contract::launch(part, kind, blas_handle());
           } else {
             contract::launch(part, kind, device);
           }
         },
         *schedule);
-    log_launch("matvec", contract::name_of(*schedule++));
+    log_launch(op, contract::name_of(*schedule++));
   });
+}
+
+}  // namespace
+
+void multiply(const Tensor& out, const Product& product) {
+  run("matvec", out, product, describe(out, product));
+}
+
+bool beats_einsum(const Tensor& out, const Product& product) {
+  const Problem problem = describe(out, product);
+  return contract::beats_matmul(extents_of(problem), problem.dtype, tuning_of(out.get_device()));
+}
+
+void add_up(const Tensor& out, const Tensor& values, at::IntArrayRef dims, Total total) {
+  const Product squares{.a = {values}, .b = {values}, .dims = at::DimVector(dims)};
+  Problem problem = describe(out, squares);
+  problem.takes_root = total == Total::kNorm;
+  if (total == Total::kMean) problem.alpha /= static_cast<double>(problem.summed.count());
+  if (total != Total::kNorm) {
+    problem.factors[kB] = {};
+    for (auto& dim : problem.outputs.dims()) dim.stride[kB] = 0;
+    for (auto& dim : problem.summed.dims()) dim.stride[kB] = 0;
+  }
+  run("sum", out, squares, problem);
 }
 
 }  // namespace fastpw::ops

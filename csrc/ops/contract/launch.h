@@ -31,6 +31,7 @@ struct Product {
   double beta = 1;
   double alpha = 1;
   bool allow_tf32 = true;  // If the user does, and the product goes to cuBLAS.
+  bool may_copy = false;   // Whether a product of large matrices may be left to ATen.
 
   [[nodiscard]] bool sums(int64_t d) const { return std::ranges::binary_search(dims, d); }
 };
@@ -44,5 +45,13 @@ inline bool would_race(const Tensor& out, const Product& product) {
 
 // `out` has the result's sizes, and may be the bias.
 void multiply(const Tensor& out, const Product& product);
+
+// Whether multiply() would be quicker than ATen's einsum.
+bool beats_einsum(const Tensor& out, const Product& product);
+
+enum class Total : uint8_t { kSum, kMean, kNorm };
+
+// Of `values` over `dims`, which `out` lacks. It may be float32 beside half values.
+void add_up(const Tensor& out, const Tensor& values, at::IntArrayRef dims, Total total);
 
 }  // namespace fastpw::ops

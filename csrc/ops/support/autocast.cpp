@@ -44,12 +44,12 @@ TORCH_LIBRARY_IMPL(fastpw, AutocastCUDA, m) {
   follow<CastPolicy::promote, at::kCUDA>(m, {"cross"});
   // normalize runs in float32.
   follow<CastPolicy::fp32, at::kCUDA>(m, {"unit_cross"});
-  follow<CastPolicy::lower_precision_fp, at::kCUDA>(m, {"matvec", "addmv"});
+  follow<CastPolicy::lower_precision_fp, at::kCUDA>(m, {"matvec", "matmul", "addmv"});
 }
 
 // On the CPU the other ops are ATen's, which autocast reaches by itself.
 TORCH_LIBRARY_IMPL(fastpw, AutocastCPU, m) {
-  follow<CastPolicy::lower_precision_fp, at::kCPU>(m, {"matvec"});
+  follow<CastPolicy::lower_precision_fp, at::kCPU>(m, {"matvec", "matmul"});
 }
 
 }  // namespace

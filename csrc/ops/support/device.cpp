@@ -1,6 +1,7 @@
 #include "ops/support/device.h"
 
 #include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
 
@@ -10,6 +11,7 @@
 #include <string>
 
 #include "kernels/scatter/schedule.h"
+#include "kernels/tuning/tuning.h"
 
 namespace fastpw::ops {
 namespace {
@@ -22,10 +24,13 @@ struct Overrides {
 };
 std::optional<Overrides> overrides;
 
-int architecture_of_current_device(c10::DeviceIndex index) {
+int architecture_of(c10::DeviceIndex index) {
   static std::array<std::atomic<int>, C10_COMPILE_TIME_MAX_GPUS> plus_one{};
   int known = plus_one.at(index).load(std::memory_order_relaxed);
-  if (known == 0) plus_one.at(index) = known = compiled_architecture() + 1;
+  if (known == 0) {
+    const c10::cuda::CUDAGuard guard(index);
+    plus_one.at(index) = known = compiled_architecture() + 1;
+  }
   return known - 1;
 }
 
@@ -50,6 +55,7 @@ c10::Dict<std::string, double> read_settings() {
 // Replaces the last call's overrides. No op may run meanwhile.
 void override_settings(std::string kernel, const c10::Dict<std::string, double>& settings) {
   overrides.reset();
+  for (auto& known : known_tunings) known = nullptr;
   if (kernel.empty() && settings.empty()) return;
   const Device device = device_to_ask_about();
   Overrides& made = overrides.emplace(Overrides{std::move(kernel), *device.tuning, device});
@@ -68,14 +74,19 @@ TORCH_LIBRARY_FRAGMENT(fastpw, m) {
 }  // namespace
 
 bool is_current_device_covered() {
-  return architecture_of_current_device(c10::cuda::current_device()) != 0;
+  return architecture_of(c10::cuda::current_device()) != 0;
+}
+
+const Tuning& find_tuning(c10::DeviceIndex index) {
+  return *(known_tunings.at(index) =
+               overrides ? &overrides->tuning : &tuning_for(architecture_of(index)));
 }
 
 Device current_device() {
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
   const cudaDeviceProp* gpu = at::cuda::getDeviceProperties(stream.device_index());
   Device device{gpu->multiProcessorCount, static_cast<int>(gpu->sharedMemPerBlockOptin),
-                gpu->l2CacheSize, architecture_of_current_device(stream.device_index())};
+                gpu->l2CacheSize, architecture_of(stream.device_index())};
   TORCH_CHECK(device.architecture != 0, "this build of fastpw does not cover the ", gpu->name,
               ". Rebuild it from its source folder with: TORCH_CUDA_ARCH_LIST=", gpu->major, ".",
               gpu->minor, " pip install --no-build-isolation --no-deps --force-reinstall .");

@@ -5,6 +5,8 @@
 #include <bit>
 #include <numeric>
 
+#include "kernels/tuning/tuning.h"
+
 namespace fastpw::scatter {
 namespace {
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "kernels/tuning/tuning.h"
+
 namespace fastpw::scatter {
 
 ThreadPerEntry schedule_thread_per_entry(const Problem& problem, const Device& device) {

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernels/scatter/reducers/all.h"
+#include "kernels/tuning/tuning.h"
 
 namespace fastpw::scatter {
 namespace {

@@ -4,6 +4,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/cuda/EmptyTensor.h>
 #include <ATen/native/Resize.h>
+#include <ATen/ops/_linalg_check_errors.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include <algorithm>
@@ -15,12 +16,20 @@ Tensor empty(at::IntArrayRef sizes, at::ScalarType type) {
   return at::detail::empty_cuda(sizes, type, at::Device(at::kCUDA), std::nullopt);
 }
 
+Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type) {
+  return at::detail::empty_strided_cuda(sizes, strides, type, at::Device(at::kCUDA));
+}
+
 bool resize_output(const Tensor& out, c10::SymIntArrayRef sizes) {
   return at::native::resize_output_symint(out, sizes);
 }
 
 bool resize_output(const Tensor& out, at::IntArrayRef sizes) {
   return at::native::resize_output(out, sizes);
+}
+
+void check_not_singular(const Tensor& info, const char* function, bool is_one_matrix) {
+  at::_linalg_check_errors(info, function, is_one_matrix);
 }
 
 bool is_transformed(const Tensor& tensor) {

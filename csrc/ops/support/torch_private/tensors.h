@@ -21,6 +21,7 @@ using WithoutDispatchKey = c10::impl::ExcludeDispatchKeyGuard;
 
 // A contiguous tensor on the current device, straight from the allocator.
 Tensor empty(at::IntArrayRef sizes, at::ScalarType type);
+Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type);
 
 // As `out=` does it, with ATen's warning. Returns whether the sizes changed.
 bool resize_output(const Tensor& out, c10::SymIntArrayRef sizes);
@@ -32,6 +33,14 @@ inline void bump_version(const Tensor& tensor) {
 
 inline bool has_tangent(const Tensor& tensor) {
   return tensor._fw_grad(0).defined();
+}
+
+// Waits for the GPU, and raises as torch.linalg does if any of LAPACK's codes is not 0.
+void check_not_singular(const Tensor& info, const char* function, bool is_one_matrix);
+
+// Whether its sizes are numbers, which a nested tensor's or a tracer's need not be.
+inline bool has_plain_sizes(const Tensor& tensor) {
+  return !tensor.key_set().has(c10::DispatchKey::Python) && !tensor.is_nested();
 }
 
 // Zeros that have no memory.
