@@ -24,6 +24,9 @@ from bench.programs import Program, select_programs
 from bench.programs.compiled import add_compiled
 from bench.programs.measure import dominant_ops, measure_program
 from bench.programs.report import program_grids
+from bench.random_calls import RandomCall, select_calls
+from bench.random_calls.measure import measure_call
+from bench.random_calls.report import random_grids
 from bench.results import AnyRow, ProgramRow, Results
 from bench.small import SMALL_CALLS, SmallCall, measure_small
 from bench.suites import SUITES, Table, select
@@ -33,7 +36,7 @@ SAVED = "results.json"
 SWEEP_ROWS_SHOWN = 12
 FAILURES_SHOWN = 15
 
-Work = TypeVar("Work", Case, SmallCall, Program)
+Work = TypeVar("Work", Case, SmallCall, RandomCall, Program)
 Result = TypeVar("Result", bound=AnyRow)
 
 _START = time.monotonic()
@@ -63,7 +66,12 @@ def environment(scale: float) -> dict[str, str]:
 
 
 def run_each(
-    title: str, work: Sequence[Work], rows: list[Result], run: Callable[[Work], Result]
+    title: str,
+    work: Sequence[Work],
+    rows: list[Result],
+    run: Callable[[Work], Result],
+    *,
+    quiet: bool = False,
 ) -> bool:
     """Adds a row for each piece of `work` that has none. Returns whether there was any."""
     done = {row.name for row in rows}
@@ -74,7 +82,7 @@ def run_each(
         if rows[-1].failure and not gpu_is_usable():
             raise GpuLostError(piece.name)
     if work:
-        progress(f"{title} done")
+        progress(f"{title} done", passing=quiet)
     return bool(work)
 
 
@@ -87,12 +95,16 @@ def run_table(table: Table, options: argparse.Namespace, results: Results) -> No
     ):
         return
     limit = SWEEP_ROWS_SHOWN if options.worst is None and is_sweep else options.worst
-    if limit is not None:
-        shown = report.worst(rows, limit)
-    else:
-        shown = report.slower_than_stock(rows) if table.suite == "sizes" else rows
+    shown = rows if limit is None else report.worst(rows, limit)
     if shown:
         print(compact(table.title, report.table_grid(shown, ("ours",))), flush=True)
+
+
+def run_random(calls: list[RandomCall], results: Results) -> None:
+    for family in dict.fromkeys(call.family for call in calls):
+        members = [call for call in calls if call.family == family]
+        run_each(family, members, results.random.setdefault(family, []), measure_call, quiet=True)
+    progress("random calls done")
 
 
 def run_programs(programs: list[Program], options: argparse.Namespace, results: Results) -> None:
@@ -119,7 +131,7 @@ def run_programs(programs: list[Program], options: argparse.Namespace, results: 
         add_compiled(results.programs, options.scale, interfaces)
 
 
-def publish(results: Results, folder: Path) -> None:
+def publish(results: Results, folder: Path, worst: int | None = None) -> None:
     (folder / "results.md").write_text(report.markdown(results), encoding="utf-8")
     if results.small:
         print(compact("small calls, us", report.small_grid(results.small)))
@@ -127,7 +139,8 @@ def publish(results: Results, folder: Path) -> None:
         print(compact("geometric means", report.summary_grid(results.tables)))
     if len(patched := report.patched_grid(results.tables)) > 1:
         print(compact("under the patch", patched))
-    for title, grid in program_grids(results.programs).items():
+    grids = random_grids(results.random, worst) | program_grids(results.programs)
+    for title, grid in grids.items():
         print(compact(title, grid))
     print(report.describe(results.environment))
     failures = results.failures()
@@ -158,7 +171,10 @@ def main(argv: list[str]) -> int:
     compiling = bool(set(COMPILED) & set(interfaces_of("programs", options)))
     programs = select_programs(options.filter, compiling=compiling)
     programs = programs if "programs" in options.suite else []
-    if not (tables or calls or programs):
+    drawn = []
+    if "random" in options.suite:
+        drawn = select_calls(options.filter, options.scale, options.seed)
+    if not (tables or calls or programs or drawn):
         print(f"No workload matches {options.filter!r}.", file=sys.stderr)
         return 2
     if not torch.cuda.is_available():
@@ -180,6 +196,9 @@ def main(argv: list[str]) -> int:
             run_table(table, options, results)
             results.save(saved)
         run_each("small", calls, results.small, measure_small)
+        if drawn:
+            run_random(drawn, results)
+            results.save(saved)
         if programs:  # last, as they end with the profiler
             run_programs(programs, options, results)
     except GpuLostError as error:
@@ -190,7 +209,7 @@ def main(argv: list[str]) -> int:
             os.execv(sys.executable, [sys.executable, "-m", "bench", *again])
         progress("no restarts are left, so the remaining rows were not run")
     results.save(saved)
-    publish(results, options.out)
+    publish(results, options.out, options.worst)
     return 1 if results.failures() else 0
 
 

@@ -35,6 +35,8 @@ def draw_headline(results: Results, path: Path) -> None:
     programs = [
         (row.name, speedup)
         for row in results.programs
+        # Under the patch, a program with a rewritten side is only another gcn.
+        if "index_sum" not in row.name
         if not row.failure and (speedup := row.speedup("patched", "eager"))
     ]
     height = max(math.ceil(len(programs) / PROGRAM_COLUMNS), len(ops), 1)

@@ -22,6 +22,7 @@ LABEL = {
     i16: "i16",
     i32: "i32",
     i64: "i64",
+    torch.bool: "bool",
 }
 
 Spread = Literal["random", "sorted", "zipf", "half hot", "last hot", "unique"]

@@ -18,10 +18,16 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "--suite",
         action="extend",
         nargs="+",
-        choices=[*SUITES, "small", "programs"],
+        choices=[*SUITES, "small", "programs", "random"],
         help="what to run (default: published small)",
     )
-    add("--scale", type=float, default=1.0, help="multiplies the sizes (default: 1)")
+    add(
+        "--scale",
+        type=float,
+        default=1.0,
+        help="multiplies the sizes, or the number of random calls (default: 1)",
+    )
+    add("--seed", type=int, default=0, help="picks the random calls (default: 0)")
     add(
         "--interfaces",
         action="extend",
@@ -52,6 +58,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         parser.error(f"the filter is not a regex: {error}")
     if not options.scale > 0:
         parser.error("--scale must be positive")
+    if options.seed < 0:
+        parser.error("--seed must not be negative")
     options.suite = list(dict.fromkeys(options.suite or ["published", "small"]))
     options.uncompiled = () if options.interfaces else (*GENERATED, "programs")
     options.interfaces = [

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from bench.grids import Grid, amount, geometric_mean, kernels, label, markdown_table, ratio
 from bench.programs.report import program_grids
+from bench.random_calls.report import random_grids
 from bench.results import Results, Row, SmallRow
 
 NOISE = 0.05
@@ -19,11 +20,6 @@ def interfaces(rows: Iterable[Row]) -> list[str]:
 def _is_slower(row: Row, interface: str = "ours", rival: str = "eager") -> bool:
     speedup = row.speedup(interface, rival)
     return speedup is not None and 1 / speedup > 1 + NOISE
-
-
-def slower_than_stock(rows: list[Row]) -> list[Row]:
-    pairs = [("ours", "eager"), ("patched", "eager"), ("backend", "compile")]
-    return [row for row in rows if any(_is_slower(row, *pair) for pair in pairs)]
 
 
 def worst(rows: list[Row], count: int) -> list[Row]:
@@ -147,7 +143,7 @@ def markdown(results: Results) -> str:
             "that is left to stock.",
             markdown_table(small_grid(results.small)),
         ]
-    for title, grid in program_grids(results.programs).items():
+    for title, grid in (random_grids(results.random) | program_grids(results.programs)).items():
         parts += [f"## {title}", markdown_table(grid)]
     if failures := results.failures():
         parts += ["## Failures", "\n".join(f"- `{failure}`" for failure in failures)]

@@ -78,12 +78,14 @@ class Results:
     tables: dict[str, list[Row]] = field(default_factory=dict)  # by "<suite>/<table>"
     small: list[SmallRow] = field(default_factory=list)
     programs: list[ProgramRow] = field(default_factory=list)
+    random: dict[str, list[Row]] = field(default_factory=dict)  # by family
 
     def failures(self) -> list[str]:
         groups: dict[str, Sequence[AnyRow]] = {
             **self.tables,
             "small": self.small,
             "programs": self.programs,
+            **{f"random {family}": rows for family, rows in self.random.items()},
         }
         return [
             f"{title} {row.name}: {row.failure}"
@@ -98,11 +100,18 @@ class Results:
     @classmethod
     def load(cls, path: Path) -> "Results":
         data = json.loads(path.read_text())
-        tables = {title: [Row(**row) for row in rows] for title, rows in data["tables"].items()}
+        tables, random = (
+            {title: [Row(**row) for row in rows] for title, rows in data.get(key, {}).items()}
+            for key in ("tables", "random")
+        )
         programs = [
             ProgramRow(**row | {"sides": {name: Timing(**x) for name, x in row["sides"].items()}})
             for row in data.get("programs", [])
         ]
         return cls(
-            data["environment"], tables, [SmallRow(**row) for row in data["small"]], programs
+            data["environment"],
+            tables,
+            [SmallRow(**row) for row in data["small"]],
+            programs,
+            random,
         )

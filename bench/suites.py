@@ -20,7 +20,6 @@ from bench.ops import (
     remainder,
     segments,
     short,
-    sizes,
     solve,
     subscripts,
 )
@@ -49,9 +48,8 @@ SUITES: dict[str, dict[str, list[Case]]] = {
         "matvec grid bf16": matvec_sweep.grid(bf16),
         "matvec random": matvec_sweep.random_cases(),
     },
-    "sizes": sizes.TABLES,
 }
-GENERATED = ("kernels", "sweep", "sizes")  # too many rows to compile by default
+GENERATED = ("kernels", "sweep")  # too many rows to compile by default
 
 # What pytest and the sanitizers run, and what names the kernels that the stress run has to reach.
 KERNEL_CASES = {

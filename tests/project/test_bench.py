@@ -247,7 +247,7 @@ def results():
     small = [SmallRow("tiny", {"stock": 9.5, "fastpw": 7.0}, {"ours": 2.0})]
     sides = {"eager": Timing(40, 0.9), "patched": Timing(20, 0.8, error=1e-6, allowed=1e-3)}
     programs = [ProgramRow("gcn", "messages", sides, {"mm": 0.5})]
-    return Results({"GPU": "made up"}, {"published/pow": rows}, small, programs)
+    return Results({"GPU": "made up"}, {"published/pow": rows}, small, programs, {"mm": rows[:1]})
 
 
 def test_the_summary_leaves_failed_rows_out(results):
@@ -266,7 +266,6 @@ def test_the_summary_compares_each_interface_with_the_one_it_replaces():
     rows = [Row("a", 1, {"eager": 8, "patched": 1}), Row("b", 1, {"eager": 1, "patched": 2})]
     summary = dict(zip(*report.summary_grid({"table": rows}), strict=True))
     assert (summary["eager/patched"], summary["patched slower"]) == ("2.00", "1")
-    assert report.slower_than_stock(rows) == rows[1:]
     assert report.patched_grid({"table": rows, "other": []})[1:] == [["table", "2.00", "0.50", "b"]]
 
 
@@ -288,7 +287,7 @@ def command(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(cli, "environment", lambda scale: {})
     monkeypatch.setattr(cli, "gpu_is_usable", lambda: True)
-    monkeypatch.setattr(cli, "publish", lambda results, folder: None)
+    monkeypatch.setattr(cli, "publish", lambda *args: None)
     monkeypatch.setattr(measure, "Inputs", lambda device, scale: Inputs("cpu", scale))
     monkeypatch.setattr(measure, "capture_stream", contextlib.nullcontext)
     monkeypatch.setattr(measure, "copy_rate", lambda: 1.0)
