@@ -125,7 +125,7 @@ SWEEPS = [
     ),
     Sweep("staged_max_row_bytes", _doubling(64), _odd_rows, Rival("matvec: matvec.staged"), _ROWS),
     Sweep(
-        "gemm_min_short",
+        "matmul_unstaged_reuse",  # each element of the matrix is used once for each vector
         [2, 3, 4, 6, 8, 16],
         lambda vectors: matvec.linear(f32, vectors, 8 * K, 2 * K),
         _ROWS,

@@ -364,5 +364,5 @@ def test_the_crossover_command(monkeypatch, capsys, below, verdict, status):
     times = iter([*below, *[2] * 6])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(crossovers, "time_rival", lambda case, rival: next(times))
-    assert crossovers.main(["gemm_min_short"]) == status
-    assert f"gemm_min_short is 4; {verdict}" in capsys.readouterr().out
+    assert crossovers.main(["matmul_unstaged_reuse"]) == status
+    assert f"matmul_unstaged_reuse is 3.2; {verdict}" in capsys.readouterr().out
