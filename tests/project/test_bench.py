@@ -365,4 +365,5 @@ def test_the_crossover_command(monkeypatch, capsys, below, verdict, status):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(crossovers, "time_rival", lambda case, rival: next(times))
     assert crossovers.main(["matmul_unstaged_reuse"]) == status
-    assert f"matmul_unstaged_reuse is 3.2; {verdict}" in capsys.readouterr().out
+    value = settings()["matmul_unstaged_reuse"]
+    assert f"matmul_unstaged_reuse is {value:.3g}; {verdict}" in capsys.readouterr().out
