@@ -41,7 +41,10 @@ SUITES: dict[str, dict[str, list[Case]]] = {
     | {"segments": segments.LAYOUTS},
     "backward": {name: op.BACKWARD for name, op in _OPS.items()},
     "kernels": {
-        name: op.KERNELS for name, op in {**_OPS, "aggregate": aggregate, "reduce": reduce}.items()
+        name: op.KERNELS
+        for name, op in (
+            _OPS | _DENSE | {"aggregate": aggregate, "reduce": reduce, "index": subscripts}
+        ).items()
     },
     "sweep": {
         "matvec grid f32": matvec_sweep.grid(f32),

@@ -358,6 +358,19 @@ RUNS = {"table_min_entries": 0, "table_min_crowded_entries": 0, "run_min_items":
 KERNELS = [
     *_awkward(),
     *(
+        forced(f"index_add: scatter.{kernel}", misaligned(case, offset))
+        for kernel, case in [
+            ("few_entries", rows(bf16, 31, 5000, 4)),
+            ("few_entries", rows(i8, 9, 1001, 20)),
+            ("sparse", rows(f16, 9001, None, 50_000)),
+            ("sparse", rows(bf16, 3001, 6, 9000, "zipf")),
+            ("fixed_point", deterministic(rows(bf16, 5001, None, 300, "last hot"))),
+            ("fixed_point", deterministic(rows(f32, 600_001, 2, 9000, "zipf"))),
+        ]
+        # A sparse sum needs its output to end on a whole word.
+        for offset in (False, True)[: 1 if kernel == "sparse" else 2]
+    ),
+    *(
         forced("index_add: scatter.atomic", case, **RUNS)
         for case in (
             misaligned(rows(f32, 9001, 3, 1500, "sorted", i32)),

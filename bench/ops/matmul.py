@@ -10,6 +10,7 @@ from bench.backward import and_gradient, and_gradients
 from bench.case import OPS, Build, Case, Fn
 from bench.check import sum_of_products
 from bench.inputs import LABEL, K, M, bf16, f16, f32, f64, label, listed
+from bench.variants import forced, misaligned
 
 
 def _matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -133,4 +134,17 @@ LAYOUTS = [
     and_gradients(batched(f32, M, 4, 4, 4), 0, 1),
     and_gradients(batched(f64, 250_000, 6, 3, 6), 0, 1),
     and_gradients(linear(f32, "[4M,3]", 4 * M, 3, 8), 0, 1, 2),
+]
+
+KERNELS = [
+    forced(f"matvec: matvec.{kernel}", misaligned(case, offset), multiprocessors=1)
+    for kernel, case in [
+        ("staged_tiles", batched(f32, 1001, 3, 3, 3)),
+        ("staged_tiles", batched(f16, 301, 8, 8, 8)),
+        ("staged_tiles", and_gradients(batched(f64, 101, 12, 6, 13), 0, 1)),
+        ("staged_tiles", linear(bf16, "[5001,7]", 5001, 7, 12)),
+        ("tiles", gram(f32, "30001", 30_001, 3, 5)),
+        ("tiles", batched(bf16, 7, 6, 501, 9)),
+    ]
+    for offset in (False, True)
 ]

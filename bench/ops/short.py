@@ -9,7 +9,10 @@ from bench.backward import and_gradient, and_gradients
 from bench.case import Args, Build, Case, Fn
 from bench.check import stock_bits, sum_of_products
 from bench.inputs import LABEL, Inputs, K, M, bf16, f16, f32, f64, i64
-from bench.variants import spelled
+from bench.variants import forced, misaligned, spelled
+
+# With these settings, the patch considers a call however small it is.
+ANY_SIZE = {"arithmetic_min_elements": 0, "sum_min_elements": 0, "cat_min_elements": 0}
 
 
 def normal(dtype: torch.dtype, *shapes: Sequence[int]) -> Build:
@@ -131,4 +134,22 @@ LAYOUTS = [
         0,
         1,
     ),
+]
+
+KERNELS = [
+    forced(launch, misaligned(case, offset), multiprocessors=1, **ANY_SIZE)
+    for launch, case in [
+        ("sum:", reduced("f32 [9001,3].sum(1)", normal(f32, (9001, 3)), "sum", 1)),
+        ("sum:", reduced("bf16 [999,304].sum(1)", normal(bf16, (999, 304)), "sum", 1)),
+        ("sum:", reduced("f16 [9001,24].mean(0)", normal(f16, (9001, 24)), "mean", 0)),
+        ("sum:", reduced("f32 [9001,5].norm(dim=1)", normal(f32, (9001, 5)), "norm", 1)),
+        ("cat: gather.pieces", stacked(bf16, 5, "[3001]", 3001)),
+        ("cat: gather.pieces", joined("f32 cat of 4 and 8", normal(f32, (3001, 4), (3001, 8)))),
+        (
+            "arithmetic: pointwise.repeating",
+            exact("f16 [701,1,7] * [701,3,1]", normal(f16, (701, 1, 7), (701, 3, 1)), torch.mul),
+        ),
+        ("copy:", copied("f32 [301,130].T", lambda g: (g.normal(f32, 301, 130).T,))),
+    ]
+    for offset in (False, True)
 ]

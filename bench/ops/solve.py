@@ -12,7 +12,7 @@ from bench.case import Args, Case, Expected, Fn
 from bench.check import steps, widened
 from bench.inputs import LABEL, Inputs, M, f32, f64, i64, listed
 from bench.reductions import along
-from bench.variants import misaligned, spelled
+from bench.variants import forced, misaligned, spelled
 
 # The error for each row of a matrix, in epsilons of the largest element of its result. Elimination
 # errs by about the condition number, which `well_conditioned` keeps below 8.
@@ -132,4 +132,22 @@ LAYOUTS = [
     and_gradient(pivoting(slogdet(f64, 500_000, 4))),
     and_gradient(inv(f32, M, 3)),
     and_gradients(solve(f64, 500_000, 4), 0, 1),
+]
+
+
+def _inverse(a: Tensor) -> Tensor:
+    """Unlike `inv`, this does not wait for the GPU."""
+    inverse: Tensor = torch.linalg.inv_ex(a).inverse
+    return inverse
+
+
+KERNELS = [
+    forced("solve: solve.registers", case)
+    for case in (
+        and_gradient(pivoting(det(f32, 1001, 3))),
+        and_gradient(sliced(slogdet(f64, 333, 2))),
+        misaligned(pivoting(systems("inv_ex", _inverse, f64, 301, 4))),
+        transposed(systems("inv_ex", _inverse, f32, 70, 8)),
+        and_gradient(systems("solve_ex", lambda a: torch.linalg.solve_ex(a, a.mT)[0], f64, 99, 5)),
+    )
 ]

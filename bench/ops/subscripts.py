@@ -9,9 +9,9 @@ from torch import Tensor
 from bench.backward import and_gradient
 from bench.case import Args, Build, Case, Expected
 from bench.check import stock_bits
-from bench.inputs import Inputs, K, M, bf16, f16, f32, i64
+from bench.inputs import LABEL, Inputs, K, M, bf16, f16, f32, i64
 from bench.ops.index_add import expected_sum
-from bench.variants import deterministic, spelled
+from bench.variants import deterministic, forced, spelled
 
 
 def _row_numbers(out: Tensor, dims: int) -> Tensor:
@@ -70,10 +70,10 @@ def _grouped(points: Tensor, index: Tensor) -> Tensor:
     return points[torch.arange(len(points), device=points.device)[:, None], index]
 
 
-def _points(dtype: torch.dtype, width: int, *trailing: int) -> Build:
+def _points(dtype: torch.dtype, width: int, *trailing: int, count: int = 64 * K) -> Build:
     return lambda g: (
         g.normal(dtype, 16, g.n(4096), width),
-        g.integers(i64, 0, g.n(4096), 16, g.n(64 * K), *trailing),
+        g.integers(i64, 0, g.n(4096), 16, g.n(count), *trailing),
     )
 
 
@@ -135,5 +135,42 @@ PUBLISHED = [
         ),
         lambda x, index, values: x.index_put((index,), values),
         stock_bits,
+    ),
+]
+
+
+def _slots(dtype: torch.dtype, batches: int, entries: int, slots: int) -> Case:
+    return by_element(
+        f"{LABEL[dtype]} scatter_add by element, [{batches},{entries}] into {slots}",
+        lambda g: (
+            g.normal(dtype, batches, slots),
+            g.integers(i64, 0, slots, batches, entries),
+            g.normal(dtype, batches, entries),
+        ),
+    )
+
+
+KERNELS = [
+    forced("index_add: scatter.fixed_point", into_grid("f32 [9001,3] +=", f32, 9001, 3, 5, 7, 9)),
+    forced("index_add: scatter.sorted", into_grid("bf16 [3001,40] +=", bf16, 3001, 40, 5, 7)),
+    forced("index_add: scatter.few_entries", into_grid("f16 [19,4100] +=", f16, 19, 4100, 2, 3)),
+    forced("index_add: scatter.atomic", _slots(f16, 7, 3001, 50)),
+    forced("index_add: scatter.fixed_point", deterministic(_slots(f32, 7, 3001, 50))),
+    forced(
+        "index_select: gather.rows",
+        and_gradient(spelled("f32 points[b, i]", _points(f32, 3, count=500), _grouped, stock_bits)),
+    ),
+    forced(
+        "index_put: gather.rows",
+        spelled(
+            "f16 x[:, i] = v",
+            lambda g: (
+                g.normal(f16, 3, 900, 6),
+                g.index("unique", 700, 900),
+                g.normal(f16, 700, 6),
+            ),
+            lambda x, index, values: torch.ops.aten.index_put(x, [None, index], values),
+            stock_bits,
+        ),
     ),
 ]

@@ -1,10 +1,9 @@
-// ATen's spellings of a row gather.
+// ATen's spellings of a gather.
 #include <ATen/ops/gather.h>
 #include <ATen/ops/index.h>
 #include <ATen/ops/index_select.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include "ops/indexing/launch.h"
 #include "ops/support/errors.h"
 #include "patch/overrides.h"
 #include "patch/subscripts.h"
@@ -12,44 +11,42 @@
 namespace fastpw::patch {
 namespace {
 
-// The result is source[subscript], in which the index may have any number of dimensions.
-Outcome select(Tensor out, const Tensor& source, const Subscript& subscript, bool wraps) {
-  const Tensor& index = subscript.indices[0];
-  const Tensor rows = index.dim() == 1 ? index : index.reshape({-1});
-  ops::check_index(source, rows, "index");
-  const at::DimVector sizes = subscript.sizes(source, index.sizes());
-  const c10::cuda::CUDAGuard guard(source.device());
+Outcome select(Tensor out, const Tensor& source, const Found<ops::Subscripts>& found) {
+  if (!found) return found.verdict;
+  const ops::Subscripts& subscripts = found.value;
+  // Stock checks the index even where nothing is copied.
+  if (c10::multiply_integers(subscripts.sizes) == 0 || source.numel() == 0) return Verdict::kNoRows;
   if (!out.defined()) {
-    out = ops::empty(sizes, source.scalar_type());
+    const c10::cuda::CUDAGuard guard(source.device());
+    out = ops::empty(subscripts.sizes, source.scalar_type());
   } else {
     // Stock resizes, with its own warning.
-    if (out.sizes() != at::IntArrayRef(sizes)) return Verdict::kOutput;
+    if (out.sizes() != at::IntArrayRef(subscripts.sizes)) return Verdict::kOutput;
     ops::check_same_kind(source, out, "out");
-    ops::check_writable(out, rows, source);
+    for (const auto& index : subscripts.indices) ops::check_writable(out, index.values, source);
   }
-  // Stock checks the index even where nothing is copied.
-  if (out.numel() == 0) return Verdict::kNoRows;
-  const Tensor flat = index.dim() == 1 ? out : out.view(subscript.sizes(source, rows.sizes()));
-  ops::gather_rows(flat, {subscript.dim, rows, wraps}, source);
-  return out;
+  return ops::gather_subscripted(out, subscripts, source) ? Outcome(out) : Verdict::kUnevenOrHuge;
 }
 
 Outcome index_select(Tensor out, const Tensor& source, int64_t dim, const Tensor& index) {
   if (source.dim() == 0 || index.dim() == 0) return Verdict::kNoRows;
-  if (index.dim() > 1) return Verdict::kInvalid;
-  return select(std::move(out), source, {{index}, c10::maybe_wrap_dim(dim, source.dim())},
-                /*wraps=*/false);
+  ops::check_index(source, index, "index");
+  dim = c10::maybe_wrap_dim(dim, source.dim());
+  ops::Subscripts subscripts{.indices = {{index, source.size(dim), source.stride(dim)}},
+                             .end = dim + 1,
+                             .sizes = at::DimVector(source.sizes()),
+                             .strides = at::DimVector(source.strides())};
+  subscripts.sizes[dim] = index.numel();
+  subscripts.strides[dim] = 0;
+  return select(std::move(out), source, std::move(subscripts));
 }
 
 Outcome gather(Tensor out, const Tensor& source, int64_t dim, const Tensor& index,
                bool /*sparse_grad*/) {
-  dim = c10::maybe_wrap_dim(dim, source.dim());
-  const Found<Tensor> rows = unexpanded(index, dim, source);
-  if (!rows) return rows.verdict;
-  return select(std::move(out), source, {{rows.value}, dim}, /*wraps=*/false);
+  return select(std::move(out), source, subscripts_along(source, dim, index));
 }
 
-// x[i] follows the order of x's strides, so only falling ones give a contiguous result.
+// x[i] follows the order of its operands' strides, so only falling ones give a contiguous result.
 bool has_falling_strides(const Tensor& tensor) {
   int64_t previous = std::numeric_limits<int64_t>::max();
   for (int64_t d = 0; d < tensor.dim(); ++d) {
@@ -61,12 +58,12 @@ bool has_falling_strides(const Tensor& tensor) {
 }
 
 Outcome index(Tensor out, const Tensor& source, const c10::List<ops::OptionalTensor>& indices) {
-  const auto subscript = Subscript::find(source, indices);
-  if (!subscript) return subscript.verdict;
-  if (subscript.value.indices.size() > 1) return Verdict::kSeveralIndices;
-  if (!has_falling_strides(source) || !has_falling_strides(subscript.value.indices[0]))
+  if (!has_falling_strides(source)) return Verdict::kOutput;
+  const auto found = subscripts_in(source, indices);
+  if (found && !std::ranges::all_of(found.value.indices, has_falling_strides,
+                                    &ops::Subscripts::Index::values))
     return Verdict::kOutput;
-  return select(std::move(out), source, subscript.value, /*wraps=*/true);
+  return select(std::move(out), source, found);
 }
 
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {

@@ -26,7 +26,7 @@ struct Addend {
 // For the ops that do not broadcast: `a` has `rank` dimensions, and `b` has `b_rank`.
 Outcome multiply(Tensor out, const Tensor& a, int64_t rank, const Tensor& b, int64_t b_rank,
                  const std::optional<Addend>& addend) {
-  if (a.dim() != rank || b.dim() != b_rank || (rank == 3 && a.size(0) != b.size(0)))
+  if (!a.is_cuda() || a.dim() != rank || b.dim() != b_rank || (rank == 3 && a.size(0) != b.size(0)))
     return Verdict::kInvalid;
   if (!a.is_floating_point()) return Verdict::kTensorKind;
   if (!ops::beats_matmul(a, b)) return Verdict::kLargeMatrices;

@@ -75,10 +75,11 @@ struct Recorded {
   static constexpr bool kInPlace = !std::is_same_v<AtenOp, Functional>;
   using Self = std::conditional_t<kInPlace, Tensor&, const Tensor&>;
 
-  static Found<Tensor> rows_of(const Tensor& self, int64_t dim, const Tensor& index,
-                               const Tensor& source) {
+  // Undefined unless the index names whole rows.
+  static Tensor rows_of(const Tensor& self, int64_t dim, const Tensor& index,
+                        const Tensor& source) {
     if constexpr (std::is_same_v<Functional, aten::index_reduce>) return index;
-    return unexpanded(index, dim, self, source);
+    return index.sizes() == source.sizes() ? unexpanded(index, dim, self) : Tensor();
   }
 
   static bool wants(Self self, int64_t dim, const Tensor& index, const Tensor& source,
@@ -87,12 +88,12 @@ struct Recorded {
       return false;
     return (reduction == "mean" || reduction == "amax" || reduction == "amin") &&
            self.is_floating_point() && self.is_cuda() && self.dim() > 0 && source.numel() > 0 &&
-           rows_of(self, c10::maybe_wrap_dim(dim, self.dim()), index, source);
+           rows_of(self, c10::maybe_wrap_dim(dim, self.dim()), index, source).defined();
   }
 
   static Outcome take(Self self, int64_t dim, const Tensor& index, const Tensor& source,
                       std::string_view reduction, bool include_self) {
-    const Tensor rows = rows_of(self, c10::maybe_wrap_dim(dim, self.dim()), index, source).value;
+    const Tensor rows = rows_of(self, c10::maybe_wrap_dim(dim, self.dim()), index, source);
     dim = ops::check_index_add(self, {dim, rows}, source);
     if (kInPlace) {
       ops::Tape::check_in_place(self);

@@ -1,10 +1,10 @@
 // ATen's spellings of a reduction into rows.
-#include <ATen/ExpandUtils.h>
-#include <ATen/ops/_index_put_impl.h>
 #include <ATen/ops/index_add.h>
 #include <ATen/ops/index_reduce.h>
+#include <ATen/ops/scatter.h>
 #include <ATen/ops/scatter_add.h>
 #include <ATen/ops/scatter_reduce.h>
+#include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
 #include <string_view>
@@ -12,6 +12,7 @@
 #include "kernels/tuning/tuning.h"
 #include "ops/indexing/differentiable.h"
 #include "ops/indexing/launch.h"
+#include "ops/support/errors.h"
 #include "patch/overrides.h"
 #include "patch/reductions.h"
 #include "patch/subscripts.h"
@@ -19,23 +20,71 @@
 namespace fastpw::patch {
 namespace {
 
-Outcome index_add(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
-                  const Tensor& source, const Scalar& alpha) {
-  return ops::scatter_onto(std::move(out), self, {dim, index}, source, {alpha});
+// Undefined if `how` rules out the sort, and the call needs it.
+Outcome outcome_of(const Tensor& out) {
+  return out.defined() ? Outcome(out) : Verdict::kNotWorthSorting;
 }
 
-Outcome scatter_add(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
-                    const Tensor& source) {
+Outcome index_add(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
+                  const Tensor& source, const Scalar& alpha) {
+  return outcome_of(ops::scatter_onto(std::move(out), self, {dim, index}, source, {alpha}));
+}
+
+// With an index like gather's.
+Outcome scatter_along(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
+                      const Tensor& source, const ops::Onto& how) {
   dim = c10::maybe_wrap_dim(dim, self.dim());
-  const Found<Tensor> rows = unexpanded(index, dim, self, source);
-  return rows ? index_add(std::move(out), self, dim, rows.value, source, 1) : rows;
+  if (const Tensor rows = unexpanded(index, dim, self);
+      rows.defined() && index.sizes() == source.sizes())
+    return outcome_of(ops::scatter_onto(std::move(out), self, {dim, rows}, source, how));
+  if (index.numel() == 0 || index.dim() == 0 || self.dim() == 0) return Verdict::kNoRows;
+
+  ops::check_same_kind(self, source, "src");
+  TORCH_CHECK(source.dim() == index.dim());
+  for (int64_t d = 0; d < index.dim(); ++d) TORCH_CHECK(index.size(d) <= source.size(d));
+  if (out.defined()) {
+    if (out.sizes() != self.sizes()) return Verdict::kOutput;
+    ops::check_same_kind(self, out, "out");
+    ops::check_writable(out, index, source);
+  } else {
+    const c10::cuda::CUDAGuard guard(self.device());
+    out = ops::empty(self.sizes(), self.scalar_type());
+  }
+  const Found<ops::Subscripts> found = subscripts_along(out, dim, index);
+  if (!found) return found.verdict;
+  const Tensor values = source.as_strided(index.sizes(), source.strides());
+  if (ops::scatter_subscripted(out, self, found.value, values, how)) return out;
+  return how.may_sort ? Verdict::kUnevenOrHuge : Verdict::kNotWorthSorting;
+}
+
+Outcome scatter_add(const Tensor& out, const Tensor& self, int64_t dim, const Tensor& index,
+                    const Tensor& source) {
+  Outcome outcome = scatter_along(out, self, dim, index, source, {});
+  if (outcome || !ops::would_stall(self) || index.numel() <= 1) return outcome;
+  if (out.defined()) ops::resize_output(out, self.sizes());
+  return add_in_float32(out, self, source, [&](Tensor& sums, const Tensor& wide) {
+    sums.scatter_add_(dim, index, wide);
+  });
+}
+
+// Stock warns that this spelling is deprecated, so only its half sums are worth taking.
+Outcome scatter_with(const Tensor& out, const Tensor& self, int64_t dim, const Tensor& index,
+                     const Tensor& source, std::string_view reduction) {
+  if (reduction != "add" || !ops::would_stall(self)) return Verdict::kReduction;
+  return scatter_add(out, self, dim, index, source);
+}
+
+Outcome scatter_number(const Tensor& out, const Tensor& self, int64_t dim, const Tensor& index,
+                       const Scalar& number, std::string_view reduction) {
+  if (reduction != "add" || !ops::would_stall(self)) return Verdict::kReduction;
+  return scatter_add(out, self, dim, index, self.new_full({}, number).expand(index.sizes()));
 }
 
 // Stock's mean divides its own sum, which stalls, by a count from index_add or scatter_add. With
 // our count it would be worse than stock's, so the op is ours whole or not at all.
-Outcome reduce_rows(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
-                    const Tensor& source, std::string_view reduction, bool include_self,
-                    int64_t Tuning::* least_for_atomics) {
+Found<ops::Onto> reduction_of(const Tensor& self, int64_t entries, int64_t elements,
+                              std::string_view reduction, bool include_self,
+                              int64_t Tuning::* least_for_atomics) {
   auto how = find_reduction(reduction, "a");
   if (!how) return Verdict::kInvalid;
   const bool is_mean = how->reduction == scatter::Reduction::kMean;
@@ -43,80 +92,44 @@ Outcome reduce_rows(Tensor out, const Tensor& self, int64_t dim, const Tensor& i
     return Verdict::kTensorKind;
   const bool would_stall = ops::would_stall(self) && how->reduction <= scatter::Reduction::kMean;
   const Tuning& tuning = *ops::current_device().tuning;
-  const int64_t left = source.numel() - (index.numel() * tuning.reduce_grouping_elements);
+  const int64_t left = elements - (entries * tuning.reduce_grouping_elements);
   how->may_sort = would_stall || std::max<int64_t>(left, 0) >= tuning.reduce_min_elements;
-  if (!how->may_sort && source.numel() < tuning.*least_for_atomics)
-    return Verdict::kNotWorthSorting;
+  if (!how->may_sort && elements < tuning.*least_for_atomics) return Verdict::kNotWorthSorting;
   how->include_self = include_self;
-  out = ops::scatter_onto(std::move(out), self, {dim, index}, source, *how);
-  return out.defined() ? Outcome(out) : Verdict::kNotWorthSorting;
+  return *how;
 }
 
 Outcome index_reduce(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
                      const Tensor& source, std::string_view reduction, bool include_self) {
   if (reduction == "sum") return Verdict::kInvalid;
-  return reduce_rows(std::move(out), self, dim, index, source, reduction, include_self,
-                     &Tuning::index_extremum_min_elements);
+  const auto how = reduction_of(self, index.numel(), source.numel(), reduction, include_self,
+                                &Tuning::index_extremum_min_elements);
+  if (!how) return how.verdict;
+  return outcome_of(ops::scatter_onto(std::move(out), self, {dim, index}, source, how.value));
+}
+
+// Of the values that it holds, rather than repeats.
+int64_t count_distinct(const Tensor& index) {
+  int64_t count = 1;
+  for (int64_t d = 0; d < index.dim(); ++d) count *= index.stride(d) == 0 ? 1 : index.size(d);
+  return count;
 }
 
 Outcome scatter_reduce(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
                        const Tensor& source, std::string_view reduction, bool include_self) {
-  if (reduction == "sum" && include_self)
-    return scatter_add(std::move(out), self, dim, index, source);
-  dim = c10::maybe_wrap_dim(dim, self.dim());
-  const Found<Tensor> rows = unexpanded(index, dim, self, source);
-  if (!rows) return rows.verdict;
-  return reduce_rows(std::move(out), self, dim, rows.value, source, reduction, include_self,
-                     &Tuning::scatter_extremum_min_elements);
-}
-
-// A view in which the indexed dimensions are one, if their strides and sizes allow it.
-Tensor with_rows_merged(const Tensor& self, const Subscript& subscript) {
-  const int64_t last = subscript.dim + std::ssize(subscript.indices) - 1;
-  if (last == subscript.dim) return self;
-  const int64_t rows =
-      c10::multiply_integers(self.sizes().slice(subscript.dim, subscript.indices.size()));
-  if (subscript.indices.size() > kMaxIndices || rows > kLaunchCount) return {};
-  for (int64_t d = subscript.dim; d < last; ++d) {
-    if (self.stride(d) != self.stride(d + 1) * self.size(d + 1)) return {};
-  }
-  return self.flatten(subscript.dim, last);
-}
-
-Outcome index_put(Tensor out, const Tensor& self, const c10::List<ops::OptionalTensor>& indices,
-                  const Tensor& values, bool accumulate, bool /*unsafe*/) {
-  if (!accumulate) return Verdict::kAssignment;
-  Found<Subscript> found = Subscript::find(self, indices);
-  if (!found) return found.verdict;
-  if (values.device() != self.device()) return Verdict::kTensorKind;
-  Subscript& subscript = found.value;
-  out = with_rows_merged(self, subscript);
-  if (!out.defined()) return Verdict::kSeveralIndices;
-
-  at::DimVector entries;
-  for (const Tensor& index : subscript.indices)
-    entries = at::infer_size_dimvector(entries, index.sizes());
-  const at::DimVector sizes = subscript.sizes(self, entries);
-  if (!at::is_expandable_to(values.sizes(), sizes)) return Verdict::kInvalid;
-  for (Tensor& index : subscript.indices) {
-    if (entries.size() != 1 || index.sizes() != at::IntArrayRef(entries))
-      index = index.expand(entries).reshape({-1});
-  }
-  const at::TensorList flat = subscript.indices;
-  const Tensor source = values.expand(sizes).reshape(subscript.sizes(self, flat[0].sizes()));
-  const ops::RowIndex rows{.dim = subscript.dim,
-                           .values = flat[0],
-                           .wraps = true,
-                           .merged_sizes = self.sizes().slice(subscript.dim, flat.size()),
-                           .more_values = flat.slice(1)};
-  // Stock's is deterministic whatever the flag says.
-  return ops::scatter_onto(out, out, rows, source, {.always_deterministic = true});
+  if (reduction == "sum" && include_self) return scatter_add(out, self, dim, index, source);
+  const auto how = reduction_of(self, count_distinct(index), index.numel(), reduction, include_self,
+                                &Tuning::scatter_extremum_min_elements);
+  return how ? scatter_along(std::move(out), self, dim, index, source, how.value) : how.verdict;
 }
 
 TORCH_LIBRARY_FRAGMENT(fastpw, m) {
   spell<&index_add, aten::index_add, aten::index_add_out, aten::index_add_>("index_add");
   spell<&scatter_add, aten::scatter_add, aten::scatter_add_out, aten::scatter_add_>("index_add");
-  spell<&index_put, void, void, aten::_index_put_impl_>("index_add");
+  spell<&scatter_with, aten::scatter_reduce, aten::scatter_reduce_out, aten::scatter__reduce>(
+      "index_add");
+  spell<&scatter_number, aten::scatter_value_reduce, aten::scatter_value_reduce_out,
+        aten::scatter__value_reduce>("index_add");
   const Placement whole{.is_all_or_nothing = true};
   spell<&index_reduce, aten::index_reduce, aten::index_reduce_out, aten::index_reduce_>("index_add",
                                                                                         whole);

@@ -41,7 +41,7 @@ Found<Bounds> find_bounds(const Tensor& data, std::string_view reduce,
   if (!given.defined() || !is_integer_index(given) || given.device() != data.device())
     return Verdict::kIndexKind;
   if (given.dim() != 1 || data.dim() == 0 || c10::maybe_wrap_dim(axis, data.dim()) != 0)
-    return Verdict::kIndexPerElement;
+    return Verdict::kVariant;
   const int64_t rows = given.numel() - (are_lengths ? 0 : 1);
   if (data.numel() == 0 || rows <= 0) return Verdict::kNoRows;
   return Bounds{

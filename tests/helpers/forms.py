@@ -133,6 +133,13 @@ FORMS = {
         (Floats((2, 1, 4, 3)), MATRIX),
         {"bias": Floats((4,))},
     ),
+    "matmul": Form(ops.matmul.default, torch.matmul, (Floats((None, 2, 3)), Floats((3, 4)))),
+    "matmul.bias": Form(
+        ops.matmul.default,
+        lambda a, b, bias: a @ b + bias,
+        (Floats((2, 1, 4, 3)), Floats((None, 3, 2))),
+        {"bias": Floats((2,))},
+    ),
     "addmv": Form(
         ops.addmv.default,
         torch.addmv,

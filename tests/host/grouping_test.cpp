@@ -1,30 +1,111 @@
 #include <gtest/gtest.h>
 
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "kernels/grouping/schedule.h"
+#include "kernels/grouping/subscripts.h"
 #include "support.h"
 
 namespace fastpw::grouping {
 namespace {
 
-TEST(Addressing, JoinsIndicesThatEachHaveTheirOwnTypeStrideAndWrapping) {
-  const std::array<int64_t, 3> i{0, -1, 2};
-  const std::array<int32_t, 6> j{4, 99, 0, 99, 5, 99};
-  Addressing addressing{.indices = {{i.data(), 1, 3, true, true}, {j.data(), 2, 5, false, false}},
-                        .count = 2,
-                        .window_rows = 15};
+using indexed::Subscripts;
+using Places = std::vector<std::array<int64_t, 2>>;  // In the dense tensor, and in the indexed one.
+
+struct Indexing {
+  Subscripts subscripts;
+  std::array<std::vector<int32_t>, kMaxIndices> values;
+};
+
+void draw(Indexing& indexing, Random& random) {
+  Subscripts& subscripts = indexing.subscripts;
+  std::vector<int64_t> sizes(1 + random.below(4));
+  for (auto& size : sizes) size = random.pick({1, 2, 3, 5});
+  const auto dense = random.strides(sizes, random.one_in(4));
+  subscripts.count = static_cast<int>(1 + random.below(3));
+  int64_t stride = random.pick({1, 1, 2});
+  const auto next_stride = [&](int64_t size) { return std::exchange(stride, stride * size); };
+  std::array<std::vector<int64_t>, kMaxIndices> strides;
+  for (int k = 0; k < subscripts.count; ++k) {
+    const int64_t limit = random.pick({1, 4, 7});
+    auto& values = indexing.values.at(k);
+    for (int i = 0; i < 20000; ++i)
+      values.push_back(static_cast<int32_t>(random.below(2 * limit) - limit));
+    subscripts.indices.at(k) = {values.data(), 0, limit, false, true};
+    subscripts.strides.at(k) = next_stride(limit + random.below(2));
+    strides.at(k) = random.strides(sizes, true);
+  }
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    Dim<Subscripts::kIndexed + 1> dim{sizes[d], {}};
+    const bool is_column = random.one_in(3);
+    for (int k = 0; k < subscripts.count && !is_column; ++k) dim.stride.at(k) = strides.at(k)[d];
+    dim.stride[Subscripts::kDense] = dense[d];
+    if (is_column || random.one_in(3)) dim.stride[Subscripts::kIndexed] = next_stride(sizes[d]);
+    subscripts.layout.append(dim);
+  }
+}
+
+Places places_of(const Subscripts& subscripts) {
+  Places places;
+  for (int64_t item = 0; item < subscripts.layout.count(); ++item) {
+    auto at = naive_offsets(subscripts.layout, item);
+    for (int k = 0; k < subscripts.count; ++k)
+      at[Subscripts::kIndexed] +=
+          subscripts.indices.at(k).at_offset(at.at(k)) * subscripts.strides.at(k);
+    places.push_back({at[Subscripts::kDense], at[Subscripts::kIndexed]});
+  }
+  std::ranges::sort(places);
+  return places;
+}
+
+Places places_of(const indexed::Rows& rows, const Addressing& addressing) {
+  Places places;
+  for (int64_t entry = 0; entry < rows.entries; ++entry) {
+    const uint32_t row = addressing.from(entry).rows(Array<uint32_t, 1>{0})[0];
+    EXPECT_LT(row, rows.rows);
+    for (int64_t column = 0; column < rows.columns.count(); ++column) {
+      const auto at = naive_offsets(rows.columns, column);
+      places.push_back({(entry * rows.row_stride[indexed::kSource]) + at[indexed::kSource],
+                        (row * rows.row_stride[indexed::kOut]) + at[indexed::kOut]});
+    }
+  }
+  std::ranges::sort(places);
+  return places;
+}
+
+TEST(Addressing, ReachesWhatAnySubscriptsName) {
+  int arranged = 0;
+  for (int seed = 0; seed < 400; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    Indexing indexing;
+    draw(indexing, random);
+    indexed::Rows rows;
+    const auto addressing = arrange_as_rows(indexing.subscripts, indexed::kOut, rows);
+    if (!addressing) continue;
+    ++arranged;
+    EXPECT_TRUE(places_of(rows, *addressing) == places_of(indexing.subscripts));
+  }
+  EXPECT_GT(arranged, 250);
+}
+
+TEST(Addressing, ChecksEachIndexOnItsOwn) {
+  const std::array<int64_t, 1> i{0};
+  const std::array<int64_t, 1> j{5};
+  const Addressing addressing{
+      .indices = {{i.data(), 1, 3}, {j.data(), 1, 5}}, .joined = 2, .multipliers = {5, 1}};
+  EXPECT_THROW((void)addressing.rows(Array<uint32_t, 1>{0}), std::out_of_range);
+}
+
+TEST(Addressing, APlainIndexCanBeSeenThroughAWindow) {
+  const std::array<int64_t, 2> i{0, -1};
+  const Addressing addressing{
+      .indices = {{i.data(), 1, 3, true, true}}, .window_start = 2, .window_rows = 2};
   const auto row_of = [&](uint32_t position) {
     return addressing.rows(Array<uint32_t, 1>{position})[0];
   };
-  EXPECT_EQ(row_of(0), 4);
-  EXPECT_EQ(row_of(1), 10);
-  EXPECT_THROW(row_of(2), std::out_of_range) << "an index does not carry into the one before it";
-  EXPECT_EQ(addressing.from(1).rows(Array<uint32_t, 1>{0})[0], 10);
-
-  addressing.count = 1;
-  addressing.window_start = addressing.window_rows = 2;
   EXPECT_TRUE(addressing.is_windowed());
   EXPECT_EQ(row_of(0), kOtherWindow);
   EXPECT_EQ(row_of(1), 0);

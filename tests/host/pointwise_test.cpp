@@ -112,7 +112,7 @@ void check_scalars(DType dtype) {
     set(0, 0, get(2, 0) + (3 * get(3, 0)));
     set(1, 0, (2 * get(2, 0)) + get(3, 0));
   });
-  EXPECT_EQ(kernels.size(), 6) << "every kernel should have run";
+  EXPECT_EQ(kernels.size(), 7) << "every kernel should have run";
 }
 
 template <typename T>

@@ -39,8 +39,8 @@ Device forcing(const char* kernel, Device device = kH100) {
   return device;
 }
 
-constexpr std::array kKernels{Atomic::kName, BlockPerBatch::kName, ThreadPerEntry::kName,
-                              BlockPerRange::kName, Segmented::kName};
+constexpr std::array kKernels{Atomic::kName,        BlockPerBatch::kName, ThreadPerEntry::kName,
+                              BlockPerRange::kName, Segmented::kName,     Sparse::kName};
 
 TEST(ScatterChoice, FollowsWidthSizeAndDtype) {
   EXPECT_EQ(kernel_for(DType::kBF16, 2 << 20, 128, 100000), Segmented::kName);
@@ -51,6 +51,11 @@ TEST(ScatterChoice, FollowsWidthSizeAndDtype) {
   EXPECT_EQ(kernel_for(DType::kBF16, 2912, 41, 171), Atomic::kName);
   EXPECT_EQ(kernel_for(DType::kF16, 16 << 20, 1, 1 << 20), Atomic::kName);
   EXPECT_EQ(kernel_for(DType::kU8, 6696, 64, 3), Segmented::kName);
+  EXPECT_EQ(kernel_for(DType::kBF16, 400'000, 1, 6'400'000), Sparse::kName);
+  EXPECT_EQ(kernel_for(DType::kBF16, 1, 1 << 20, 8), FewEntries::kName);
+  Problem ordered = rows_problem(DType::kF32, 7 << 20, 3, 1 << 18);
+  ordered.deterministic = true;
+  EXPECT_EQ(name_of(choose(ordered, kH100)), FixedPoint::kName);
 }
 
 TEST(ScatterChoice, OlderGpusHaveNoVectorAtomicsToCountOn) {
@@ -98,9 +103,9 @@ TEST(ScatterChoice, NarrowExtremaTakeAtomicsUnlessTheirOwnersAreWanted) {
 
 TEST(ScatterSchedules, RunsAreSoughtOnlyWhereEntriesVarySlowest) {
   Problem problem = rows_problem(DType::kF32, 12 << 20, 3, 2 << 20);
-  EXPECT_EQ(schedule_grid(problem, schedule_atomic(problem).items, kH100).run_entries, 12 << 20);
+  EXPECT_EQ(schedule_grid(problem, schedule_atomic(problem).items, 4, kH100).run_entries, 12 << 20);
   problem.columns.append({2, {6 << 20, 36 << 20, 0}});
-  EXPECT_EQ(schedule_grid(problem, schedule_atomic(problem).items, kH100).run_entries, 0);
+  EXPECT_EQ(schedule_grid(problem, schedule_atomic(problem).items, 4, kH100).run_entries, 0);
 }
 
 TEST(ScatterChoice, SmallCallsNeedNoWorkspace) {
@@ -112,11 +117,29 @@ TEST(ScatterChoice, SmallCallsNeedNoWorkspace) {
 void check_limits(const Problem& problem, const Atomic& atomic, const Device& gpu) {
   const Problem& target = atomic.scratch ? atomic.scratch->problem : problem;
   if (atomic.items.layout.count() > kLaunchCount) return;
-  const AtomicGrid grid = schedule_grid(target, atomic.items, gpu);
+  const AtomicGrid grid = schedule_grid(target, atomic.items, wide_size_of(problem.dtype), gpu);
   ASSERT_LE(grid.slots * (4 + (atomic.items.width * wide_size_of(problem.dtype))),
             gpu.shared_bytes);
   ASSERT_GE(int64_t{grid.blocks} / grid.blocks_per_span * grid.span_items,
             atomic.items.layout.count());
+}
+
+void check_limits(const Problem& problem, const FixedPoint& schedule, const Device& gpu) {
+  ASSERT_LE(schedule_grid(problem, schedule.atomic.items, 8, gpu).slots * 12, gpu.shared_bytes);
+  ASSERT_GE(schedule.top.offset - schedule.flags.offset, round_up(problem.entries, kVectorBytes));
+}
+
+void check_limits(const Problem& problem, const FewEntries& schedule, const Device& /*gpu*/) {
+  const Slabs& slabs = schedule.slabs;
+  ASSERT_LE(problem.entries, kWarpSize);
+  ASSERT_EQ(slabs.team_threads % kWarpSize, 0);
+  ASSERT_GE(int64_t{slabs.count} * slabs.team_threads * slabs.width * slabs.thread_packs,
+            problem.columns.count());
+}
+
+void check_limits(const Problem& problem, const Sparse& schedule, const Device& /*gpu*/) {
+  ASSERT_LE(problem.rows * problem.row_stride[kOut], kLaunchCount);
+  ASSERT_GE(2LL * schedule.slots, schedule.items.layout.count());
 }
 
 void check_limits(const Problem& /*problem*/, const BlockPerBatch& batches, const Device& gpu) {

@@ -114,7 +114,7 @@ ONE_OF_EACH = [
 
 
 @gpu
-@each("family", list(FAMILIES))
+@each("family", [spelling.family for spelling in ONE_OF_EACH])
 def test_only_the_chosen_ops_run_and_only_while_patched(family):
     calls = [(spelling.fn, spelling.inputs()) for spelling in ONE_OF_EACH]
 

@@ -5,18 +5,19 @@ from collections import defaultdict
 import pytest
 import torch
 from bad_inputs import error_of
-from checks import assert_steps, steps_from_stock
+from checks import assert_same_layout, assert_steps, steps_from_stock
 from spellings import assert_as_stock, patched, taken
-from support import GPU, bf16, each, f32, i64
+from support import GPU, bf16, each, f32, f64, i64
 from torch.testing import assert_close
 
-from bench.ops.reduce import ANY_SIZE
+from bench.ops import reduce, short
 from fastpw._tuning import tuned
 
 pytestmark = pytest.mark.gpu
 
+ANY_SIZE = reduce.ANY_SIZE | short.ANY_SIZE
 REDUCTIONS = ["index_reduce", "scatter_reduce", "_segment_reduce"]
-EMBEDDING = "nn.functional.embedding"
+EMBEDDING, LINEAR = "nn.functional.embedding", "nn.functional.linear"
 
 # Few groups, since each may be the first in its process to import the samples, which is slow.
 GROUPS = {
@@ -26,11 +27,30 @@ GROUPS = {
         "cross": ["cross", "linalg.cross"],
     },
     "indexing": {
-        "index_add": ["index_add", "scatter_add", "index_put"],
-        "index_select": ["index_select", "gather", "__getitem__", EMBEDDING],
+        "index_add": ["index_add", "scatter_add", "index_put", "put"],
+        "index_select": ["index_select", "gather", "take_along_dim", "__getitem__", EMBEDDING],
     },
     "reductions": {"index_add": REDUCTIONS},
-    "products": {"matvec": ["mv", "addmv", "mm", "bmm", "baddbmm", "matmul", "__rmatmul__"]},
+    "products": {
+        "matvec": [
+            "mv",
+            "addmv",
+            "mm",
+            "addmm",
+            "bmm",
+            "baddbmm",
+            "matmul",
+            "__rmatmul__",
+            LINEAR,
+            "einsum",
+        ]
+    },
+    "everyday": {
+        "arithmetic": ["mul", "add", "sub", "rsub"],
+        "sum": ["sum"],
+        "cat": ["cat", "stack"],
+        "copy": ["contiguous"],
+    },
 }
 
 
@@ -50,6 +70,8 @@ def op_db():
 
 def exact(value):
     """Whole numbers and scales in quarters, so that a sum does not depend on its order."""
+    if isinstance(value, list):
+        return list(map(exact, value))
     if torch.is_tensor(value) and value.is_floating_point():
         return value.detach().round_()
     return round(value * 4) / 4 if isinstance(value, float) else value
@@ -75,7 +97,7 @@ def outcomes(op, sample, dtype):
     if op.supports_out:
         found["out"] = op(first, *args, **kwargs, out=torch.full_like(result, 99))
         found["resized out"] = op(first, *args, **kwargs, out=result.new_empty(0))
-    if dtype == f32:
+    if dtype == f32 and torch.is_tensor(first):
         inputs = [
             x.detach().requires_grad_() if torch.is_tensor(x) and x.is_floating_point() else x
             for x in (first, *args)
@@ -136,4 +158,36 @@ def check_op(op, family):
 def test_samples_and_error_inputs(group, op_db):
     for family, names in group.items():
         counts = {name: sum(check_op(op, family) for op in op_db[name]) for name in names}
-        assert counts[names[0]], f"no sample was taken: {counts}"
+        assert counts[names[0]] or family == "copy", f"no sample was taken: {counts}"
+
+
+# Their results are rounded, and some have several.
+ROUNDED = {
+    "solve": [
+        f"linalg.{name}"
+        for name in "det slogdet inv inv_ex solve solve_ex lu_factor lu_factor_ex lu_solve".split()  # noqa: SIM905
+    ],
+    "sum": ["mean", "linalg.vector_norm"],
+    "arithmetic": ["div"],
+}
+
+
+@each("family", list(ROUNDED))
+def test_samples_with_rounded_results(family, op_db):
+    def outcome(op, sample):
+        result = op(sample.input, *sample.args, **sample.kwargs)
+        results = list(result) if isinstance(result, tuple) else [result]
+        total = sum(x.sum() for x in results if x.requires_grad)
+        return results, torch.autograd.grad(total, sample.input) if torch.is_tensor(total) else ()
+
+    for op in (op for name in ROUNDED[family] for op in op_db[name]):
+        count = 0
+        for sample in op.sample_inputs(GPU, f64 if family == "solve" else f32, requires_grad=True):
+            with patched(), tuned(**ANY_SIZE):
+                ours = outcome(op, sample)
+            count += family in taken()
+            stock, note = outcome(op, sample), f"{op.name} on {sample.summary()}"
+            assert_close(ours, stock, equal_nan=True, msg=lambda text, n=note: f"{n}\n{text}")
+            for pair in zip(ours[0], stock[0], strict=True):
+                assert_same_layout(*pair, note)
+        assert count or op.variant_test_name.endswith(("trunc_rounding", "floor_rounding")), op.name

@@ -14,7 +14,7 @@ from spellings import (
     patched,
     taken,
 )
-from support import FLOATS, GPU, TRANSPOSED, each, f32, i32, i64, u8, whole
+from support import FLOATS, TRANSPOSED, each, f32, i32, i64, u8, whole
 
 import fastpw
 
@@ -31,27 +31,15 @@ def test_taken(name):
     check_spelling(name, list(map(TRANSPOSED, spelling.inputs())), "subscript" not in name)
 
 
-def anywhere(x, i):
-    """An index that differs in every column."""
-    return (across(i) + torch.arange(24, device=GPU)).fmod(len(x))
-
-
 LEFT = {
     "pow-complex": lambda x, i, s: x.cfloat() ** 2,
     "cross-complex": lambda x, i, s: torch.linalg.cross(x[:, :3].cfloat(), x[:, 3:6].cfloat()),
-    "index_add-scatter": lambda x, i, s: x.scatter_add(0, anywhere(x, i), s),
-    "index_add-some-columns": lambda x, i, s: x.scatter_add(0, across(i, 5), s),
-    "index_add-assignment": lambda x, i, s: x.index_put((i.unique(),), s[0]),
-    "index_add-two-indices": lambda x, i, s: x.T.index_put((i, i), s[:, 0], accumulate=True),
-    "index_add-mask": lambda x, i, s: x.index_put((x[:, 0] > 0,), s[0], accumulate=True),
-    "index_select-gather": lambda x, i, s: x.gather(0, anywhere(x, i)),
-    "index_select-some-columns": lambda x, i, s: x.gather(0, across(i, 5)),
-    "index_select-two-indices": lambda x, i, s: x[i, i],
-    "index_select-mask": lambda x, i, s: x[x[:, 0] > 0],
+    "index_add-fill": lambda x, i, s: x.index_put((i,), s[0, 0]),
+    "index_select-permuted": lambda x, i, s: x.T[i],
     "index_select-byte-mask": lambda x, i, s: x[(x[:, 0] > 0).byte()],
     "matvec-mm": lambda x, i, s: x @ s.T,
-    "matvec-bmm": lambda x, i, s: x.view(2, 10, 24).bmm(s.view(2, 24, 25)),
-    "matvec-matmul": lambda x, i, s: x.view(2, 1, 10, 24) @ s.view(2, 24, 25),
+    "matvec-bmm": lambda x, i, s: s.expand(2, -1, -1).bmm(s.T.expand(2, -1, -1)),
+    "matvec-matmul": lambda x, i, s: s.expand(2, 2, -1, -1) @ s.T.expand(2, -1, -1),
 }
 
 
@@ -69,12 +57,12 @@ def test_left_to_stock_with_a_reason(name):
 
 
 REASONS = {
-    "aten::bmm": (lambda x, i: x.view(-1, 4, 4) @ x.view(-1, 4, 4), "none of M, N and K is 1"),
-    "aten::index.Tensor, mask": (lambda x, i: x[x[:, 0] > 0], "mask"),
-    "aten::index.Tensor, two": (lambda x, i: x[i, i], "several indices"),
+    "aten::mm": (lambda x, i: x.repeat(2, 2) @ x.repeat(2, 2).T, "too large"),
+    "aten::index.Tensor, five": (lambda x, i: x.view(20, 2, 2, 2, 3)[(i * 0,) * 5], "four indices"),
     "aten::index.Tensor, host": (lambda x, i: torch.ops.aten.index(x, [i.cpu()]), "same device"),
-    "aten::_index_put_impl_": (lambda x, i: x.index_put((i,), x[0]), "assignment"),
-    "aten::gather": (lambda x, i: x.gather(0, anywhere(x, i)), "one vector repeated"),
+    "aten::_index_put_impl_": (lambda x, i: x.index_put((i,), x[0, 0]), "variant"),
+    "aten::linalg_vector_norm": (lambda x, i: x.repeat(999, 1).norm(1, dim=1), "variant"),
+    "aten::add.Tensor": (lambda x, i: x + x, "too small"),
 }
 
 

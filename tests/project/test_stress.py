@@ -47,13 +47,13 @@ def test_stock_kernels_pass():
 
 
 def test_faults_are_named_by_seed_and_the_run_goes_on():
-    code, output = stress("--cases=200", first=FAULTS)
+    code, output = stress("--cases=400", first=FAULTS)
     assert code == 1, output
     assert "not equal: against float64" in output
     assert "not untouched" in output
     crashed = re.search(r"crash: (\d+) failed", output)
     assert crashed, output
-    assert f"{200 - int(crashed[1])} of 200 cases ran" in output
+    assert f"{400 - int(crashed[1])} of 400 cases ran" in output
 
     seed = re.search(r"FAILED --only (\d+): matvec", output)[1]
     code, output = stress("--only", seed, first=FAULTS)

@@ -104,4 +104,32 @@ class Histogram(nn.Module):
         return torch.randn(3 * batch, 4), torch.randint(1000, (3 * batch,))
 
 
-MODELS = [Projections, RigidBodies, MessagePassing, Histogram]
+class Particles(nn.Module):
+    """Stresses from small matrices, spread over a grid by several indices."""
+
+    families = frozenset(
+        {"matvec", "solve", "sum", "cat", "arithmetic", "copy", "index_select", "index_add"}
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.material = weights(3, 3)
+
+    def forward(self, noise, i, j):
+        strain = torch.eye(3, device=noise.device) + 0.1 * (noise @ self.material).tanh().to(noise)
+        inverse = torch.linalg.inv_ex(strain).inverse
+        volumes = torch.linalg.det(strain) + torch.linalg.slogdet(strain).logabsdet
+        pulls = (
+            torch.linalg.solve_ex(strain, noise).result.sum(-1) * volumes[:, None]
+            + j.float()[:, None]
+        )
+        pushes = torch.stack([pulls.norm(dim=-1), (strain @ inverse.mT).sum((1, 2)).to(pulls)], -1)
+        grid = pushes.new_zeros(4, 5, 2).index_put((i, j), pushes, accumulate=True)
+        return grid[j % 4, i].T.contiguous()
+
+    @staticmethod
+    def inputs(batch):
+        return torch.randn(3 * batch, 3, 3), *(torch.randint(n, (3 * batch,)) for n in (4, 5))
+
+
+MODELS = [Projections, RigidBodies, MessagePassing, Histogram, Particles]

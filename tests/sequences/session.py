@@ -8,6 +8,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 import fastpw
+from bench.ops.short import ANY_SIZE
+from fastpw._tuning import tuned
 
 from . import fake_cuda
 
@@ -30,6 +32,8 @@ class Session:
             fw_compiler=self.note_graph, partition_fn=min_cut_rematerialization_partition
         )
         torch._dynamo.config.recompile_limit = 64
+        self.tuning = tuned(**ANY_SIZE)  # for the life of the process, as the models are tiny
+        self.tuning.__enter__()
 
     def note_graph(self, module, inputs):
         self.graphs.append(ops_of(module.graph))

@@ -36,8 +36,9 @@ def test_on_fake_tensors(seed):
 
 
 def test_every_patch_has_a_model():
-    with fastpw.patch() as patch:
-        assert {family for model in MODELS for family in model.families} == patch.ops
+    families = {family for model in MODELS for family in model.families}
+    with fastpw.patch() as everything, fastpw.patch(families) as modelled:
+        assert modelled.ops == everything.ops
 
 
 def misbehave(session, step):

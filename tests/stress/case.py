@@ -14,6 +14,7 @@ from support import DENSE, FLOATS, HALVES, Layout, bits, deterministic, f64, i32
 
 import fastpw
 from bench.ops.index_add import RUNS
+from bench.ops.short import ANY_SIZE
 from fastpw._tuning import tuned
 
 from .coverage import KERNELS
@@ -27,7 +28,10 @@ FAMILIES = {
     **dict.fromkeys(["pow", "remainder", "cross", "unit_cross"], ("pointwise",)),
     **dict.fromkeys(["index_add", "index_sum", "gather"], ("scatter", "gather")),
     **dict.fromkeys(["aggregate", "index_softmax"], ("scatter", "gather")),
-    **dict.fromkeys(["matvec", "addmv", "thin_product"], ("matvec",)),
+    **dict.fromkeys(["matvec", "addmv", "product", "sum"], ("matvec",)),
+    "subscripts": ("scatter", "gather"),
+    "cat": ("gather",),
+    "solve": ("solve",),
 }
 
 
@@ -179,7 +183,7 @@ class Case:
         with (
             deterministic(self.deterministic),
             support.multiprocessors(self.multiprocessors),
-            tuned(kernel, **settings),
+            tuned(kernel, **ANY_SIZE, **settings),
             fastpw.patch() if self.patched else nullcontext(),
         ):
             (result, found), self.launches = checks.traced(forward_and_backward)

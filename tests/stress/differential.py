@@ -13,15 +13,16 @@ import checks
 import support
 import torch
 
-from . import pointwise, products, reductions, scatters
+from . import everyday, pointwise, products, reductions, scatters, subscripts
 from .case import MEDIUM, Case
 from .coverage import report_kernels
 
 GENERATORS = [
     *[pointwise.pow, pointwise.remainder, scatters.index_sum] * 3,
-    *[scatters.index_add, products.matvec, reductions.aggregate] * 4,
-    *[pointwise.cross, scatters.gather, products.thin_product, reductions.index_softmax] * 2,
-    *[pointwise.unit_cross, products.addmv],
+    *[scatters.index_add, products.matvec, products.matrix_product, reductions.aggregate] * 4,
+    *[pointwise.cross, scatters.gather, reductions.index_softmax] * 2,
+    *[subscripts.several_indices, subscripts.by_element, everyday.short_sum] * 2,
+    *[pointwise.unit_cross, products.addmv, everyday.concatenation, everyday.small_solve],
 ]
 BATCH = 200  # cases between two synchronisations
 MAX_CRASHES = 40  # each costs a new CUDA context

@@ -1,4 +1,4 @@
-"""Random cases of matvec and addmv."""
+"""Random cases of matvec, addmv and matrix products."""
 
 import math
 
@@ -110,11 +110,15 @@ def addmv(case):
     check_added(case, scaled(fn), reference, (m,), [(m, k), (k,)])
 
 
-def thin_product(case):
-    """Stock's matrix products, with M, N or K of 1."""
+def matrix_product(case):
+    """With one short side."""
     batch, first, second = draw_sizes(case, 1)
-    m, k, n = case.pick((first, second, 1), (1, second, first), (first, 1, second))
+    short = case.pick(1, 1, 1, 2, 3, 3, 4, 6, 8)
+    m, k, n = case.pick((first, second, short), (short, second, first), (first, short, second))
+    batch = tuple(max(size // short, min(size, 1)) for size in batch)
     spellings = {
+        "ops matmul": ops.matmul,
+        "patched matmul": torch.matmul,
         "patched bmm": torch.bmm,
         "patched bmm out=": torch.bmm,
         "patched mm": torch.mm,
@@ -125,7 +129,7 @@ def thin_product(case):
         "patched baddbmm out=": torch.baddbmm,
         "patched baddbmm_": torch.Tensor.baddbmm_,
     }
-    fn = case.spell("thin_product", spellings)
+    fn = case.spell("product", spellings)
 
     def reference(a, b):
         return product(a, b) if b.dim() == 1 else (a[..., None] * b[..., None, :, :]).sum(-2)
@@ -136,7 +140,9 @@ def thin_product(case):
     factors = [(*batch, m, k), (*batch, k, n)]
     if "baddbmm" in case.spelling:
         return check_added(case, scaled(fn), added, (*batch, m, n), factors)
-    if fn is not torch.bmm:
+    if "matmul" in case.spelling:
+        factors = [(*case.broadcastable(batch), *shape[1:]) for shape in factors]
+    elif fn is not torch.bmm:
         factors = [(m, k), (k, n)] if fn is torch.mm else [(first, second), (second,)]
     dtype = case.sum_dtype()
     check_sums(case, fn, reference, [case.whole(shape, dtype) for shape in factors], "")

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from fastpw._library import ops as _ops
 
+_SYNONYMS = {"matvec": "matmul"}
+
 _lock = threading.Lock()
 _active: list["Patch"] = []
 
@@ -47,11 +49,11 @@ def patch(ops: str | Iterable[str] | None = None) -> Patch:
     """
     known = frozenset(_ops._patch_groups())
     names = known if ops is None else [ops] if isinstance(ops, str) else ops
-    chosen = frozenset("matmul" if name == "matvec" else name for name in names)
+    chosen = frozenset(_SYNONYMS.get(name, name) for name in names)
     if unknown := chosen - known:
         raise ValueError(
             f"fastpw.patch: unknown {', '.join(sorted(map(repr, unknown)))}. "
-            f"The ops are: {', '.join(sorted(known))}"
+            f"The ops are: {', '.join(sorted(known | _SYNONYMS.keys()))}"
         )
     return Patch(chosen).__enter__()
 

@@ -50,14 +50,14 @@ struct Indexer {
     }
   }
 
-  // Offsets of operands First to First + Count - 1 for several items, which share the loop.
-  template <int First = 0, int Count = N, int Items>
-  [[nodiscard]] FASTPW_HD Array<Array<Offset, Count>, Items> offsets(
-      Array<uint32_t, Items> items) const {
+  // Offsets of `Count` operands from the `first` on, for several items, which share the loop.
+  template <int Count = N, int Items>
+  [[nodiscard]] FASTPW_HD Array<Array<Offset, Count>, Items> offsets(Array<uint32_t, Items> items,
+                                                                     int first = 0) const {
     Array<Array<Offset, Count>, Items> result{};
     const auto advance = [&](int i, int d, uint32_t coordinate) {
       FASTPW_UNROLL
-      for (int k = 0; k < Count; ++k) result[i][k] += coordinate * stride[d][First + k];
+      for (int k = 0; k < Count; ++k) result[i][k] += coordinate * stride[d][first + k];
     };
     FASTPW_NO_UNROLL
     for (int d = 0; d < last; ++d) {
@@ -70,6 +70,17 @@ struct Indexer {
     }
     FASTPW_UNROLL
     for (int i = 0; i < Items; ++i) advance(i, last, items[i]);
+    return result;
+  }
+
+  // Those of one operand, which need not be known at compile time.
+  template <int Items>
+  [[nodiscard]] FASTPW_HD Array<Offset, Items> offsets_of(
+      int k, const Array<uint32_t, Items>& items) const {
+    const auto found = offsets<1>(items, k);
+    Array<Offset, Items> result;
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i) result[i] = found[i][0];
     return result;
   }
 

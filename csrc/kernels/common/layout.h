@@ -140,6 +140,14 @@ Dim<N> in_groups_of(int64_t width, Dim<N> dim) {
   return dim;
 }
 
+// Whether 32 bits can index the items, and the offsets of the first `narrow` operands.
+template <int N>
+bool fits_one_launch(const Layout<N>& layout, int narrow) {
+  bool fits = layout.rank() <= kLaunchRank && layout.count() <= kLaunchCount;
+  for (int k = 0; k < narrow; ++k) fits &= layout.span(k) <= kLaunchCount;
+  return fits;
+}
+
 // Cuts `layout` into pieces that one launch can index with 32 bits, in the items and in the
 // offsets of its first `narrow` operands, and calls `visit(piece, offsets of its origin)`.
 template <int N, typename Visit>

@@ -30,6 +30,14 @@ struct Rows {
     return k == kWeight && has_wide_weight ? DType::kF32 : dtype;
   }
 
+  // Once `columns` and the strides are filled in.
+  void order_columns() {
+    columns.sort_by([](const Dim<3>& dim) { return dim.stride[kOut]; });
+    columns.coalesce();
+    // A lone row has no stride, but the schedules read from it that its columns belong together.
+    if (row_stride[kOut] == 0) row_stride[kOut] = round_up(columns.span(kOut), kVectorBytes);
+  }
+
   // Whether operand `k` can move in aligned packs of `width` neighbouring elements.
   [[nodiscard]] bool fits_packs(int k, int64_t width) const {
     const void* data = std::array<const void*, 3>{out, source, weight}.at(k);
@@ -90,6 +98,13 @@ struct FlatItems {
     entry_dim =
         layout.find([&](const Dim<3>& dim) { return dim.stride[guide] >= rows.row_stride[guide]; });
     layout.insert(entry_dim, entries);
+  }
+
+  // From one entry to the same column of the next.
+  [[nodiscard]] int64_t row_items() const {
+    int64_t count = 1;
+    for (int d = 0; d < entry_dim; ++d) count *= layout[d].size;
+    return count;
   }
 };
 

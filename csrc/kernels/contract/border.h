@@ -51,6 +51,7 @@ inline bool beats_matmul(const Extents& extents, DType dtype, const Tuning& tuni
   if (dtype == DType::kF64) limit *= tuning.matmul_float64_share;
   if (is_half(dtype)) {
     const bool is_aligned = n % 8 == 0 && (is_long_sum ? m : k) % 8 == 0;
+    if (!is_aligned && !is_long_sum && n > staged) limit /= tuning.matmul_half_share;
     if (is_long_sum) limit *= tuning.matmul_half_share;
     if (is_aligned && (is_long_sum || 2 * n >= staged)) limit *= tuning.matmul_half_share;
   }

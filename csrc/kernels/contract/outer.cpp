@@ -12,9 +12,16 @@ void launch(const Problem& problem, const Outer& /*schedule*/, const Device& dev
                                   .dtype = problem.dtype};
   }
   for (const auto& dim : problem.outputs.dims()) {
-    product.layout.append({dim.size, {dim.stride[kOut], dim.stride[kA], dim.stride[kB]}});
+    product.layout.append(
+        {dim.size, {dim.stride[kOut], dim.stride[kA], dim.stride[kB], dim.stride[kBias]}});
   }
-  pointwise::arithmetic(product, {.scale = problem.alpha}, device);
+  if (!problem.bias) {
+    pointwise::arithmetic(product, {.scale = problem.alpha}, device);
+    return;
+  }
+  product.operands.at(++product.inputs) = {.data = const_cast<void*>(problem.bias),
+                                           .dtype = problem.dtype};
+  pointwise::multiply_add(product, problem.alpha, problem.beta, device);
 }
 
 }  // namespace fastpw::contract

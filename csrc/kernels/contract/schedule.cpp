@@ -121,7 +121,7 @@ Schedule choose(const Problem& problem, const Device& device) {
   if (auto tiles = tiles_if_quicker(problem, device)) return *tiles;
 
   Direct direct = schedule_direct(problem, device);
-  if (problem.summed.count() == 1 && !problem.bias && is_by_column(direct.step) &&
+  if (problem.summed.count() == 1 && is_by_column(direct.step) &&
       device.takes("matvec.outer", true))
     return Outer{};
   if (device.takes("matvec.staged", true)) {

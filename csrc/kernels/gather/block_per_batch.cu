@@ -66,7 +66,7 @@ void launch(const Problem& problem, const BlockPerBatch& schedule, void* /*works
   const BatchArgs args{
       .out = problem.out,
       .source = problem.source,
-      .index = problem.index,
+      .index = problem.addressing.indices[0],
       .columns = Indexer<2>(problem.columns),
       .row_stride = {static_cast<uint32_t>(problem.row_stride[kOut]),
                      static_cast<uint32_t>(problem.row_stride[kSource])},

@@ -1,4 +1,4 @@
-// Copies the rows that an index names.
+// Copies the rows that an index names, or copies to them.
 #include "kernels/common/indexer.h"
 #include "kernels/common/launch.cuh"
 #include "kernels/common/raw_access.cuh"
@@ -13,17 +13,17 @@ constexpr int kItems = 4;
 struct GatherArgs {
   void* out;
   const void* source;
-  Index index;
   const Entry* sorted;  // If given, the items follow this instead.
   Indexer<3> items;
-  int64_t row_stride;
+  int64_t row_stride;  // Either is 0 if `items` has it.
   int64_t out_stride;
   uint32_t count;
   uint32_t repeat_step[2];
   uint32_t last_repeat[2];
+  Addressing addressing;
 };
 
-template <typename Raw, int Items, int Repeats>
+template <typename Raw, int Items, int Repeats, bool Joins>
 __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant__ GatherArgs args) {
   const uint32_t first = blockIdx.x * Items * kThreads + threadIdx.x;
   Array<uint32_t, Items> items;
@@ -32,8 +32,8 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant_
   const auto offsets = args.items.offsets(items);
   FASTPW_UNROLL
   for (int i = 0; i < Items; ++i) items[i] = offsets[i][FlatItems::kEntry];
-  Array<int64_t, Items> rows;
-  Array<uint32_t, Items> places{};
+  Array<std::conditional_t<Joins, uint32_t, int64_t>, Items> rows;
+  Array<uint32_t, Items> places;  // The same, unless the entries are sorted.
   if (args.sorted) {
     FASTPW_UNROLL
     for (int i = 0; i < Items; ++i) {
@@ -42,7 +42,14 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant_
       places[i] = entry.position;
     }
   } else {
-    rows = args.index.checked(args.index.load(items, args.index.stride));
+    if constexpr (Joins) {
+      rows = args.addressing.join(items);
+    } else {
+      const Index& index = args.addressing.indices[0];
+      rows = index.checked(index.load(items, index.stride));
+    }
+    FASTPW_UNROLL
+    for (int i = 0; i < Items; ++i) places[i] = rows[i];
   }
   // The last repeat may overlap the one before, which only copies some packs twice.
   const auto repeat = [&](int k, int r) {
@@ -67,16 +74,17 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant_
   }
 }
 
-template <typename Raw>
+template <typename Raw, bool Joins>
 void launch_copy(const GatherArgs& args, const Device& device) {
   const auto run = [&](auto* kernel, int items) {
     Launch{device, ceil_div(args.count, kThreads * items), kThreads}(kernel, args);
   };
   if constexpr (sizeof(Raw) <= 4) {
-    if (args.repeat_step[kOut] != 0) return run(gather_kernel<Raw, kItems, kRepeats>, kItems);
+    if (args.repeat_step[kOut] != 0)
+      return run(gather_kernel<Raw, kItems, kRepeats, Joins>, kItems);
   }
   const bool few = args.count < static_cast<uint32_t>(device.multiprocessors) * kThreads * kItems;
-  few ? run(gather_kernel<Raw, 1, 1>, 1) : run(gather_kernel<Raw, kItems, 1>, kItems);
+  few ? run(gather_kernel<Raw, 1, 1, Joins>, 1) : run(gather_kernel<Raw, kItems, 1, Joins>, kItems);
 }
 
 }  // namespace
@@ -84,7 +92,7 @@ void launch_copy(const GatherArgs& args, const Device& device) {
 void launch(const Problem& problem, const Copy& schedule, void* workspace, const Device& device) {
   const Entry* list = schedule.is_by_row ? problem.planned : nullptr;
   if (auto* sorted = schedule.sorted_list.in<Entry>(workspace)) {
-    grouping::sort_entries(addressing_of(problem.index), schedule.sort, sorted, workspace, device);
+    grouping::sort_entries(problem.addressing, schedule.sort, sorted, workspace, device);
     list = sorted;
   }
   const FlatItems& items = schedule.items;
@@ -96,19 +104,21 @@ void launch(const Problem& problem, const Copy& schedule, void* workspace, const
     GatherArgs args{
         .out = advance(problem.out, origin[kOut], problem.dtype),
         .source = advance(problem.source, origin[kSource], problem.dtype),
-        .index = problem.index.from(origin[FlatItems::kEntry] * problem.index.stride),
         .sorted = list ? list + origin[FlatItems::kEntry] : nullptr,
         .items = Indexer<3>(layout),
-        .row_stride = problem.row_stride[kSource] / items.width,
-        .out_stride = problem.row_stride[kOut] / items.width,
+        .row_stride = problem.assigns ? 0 : problem.row_stride[kSource] / items.width,
+        .out_stride = problem.assigns || list ? problem.row_stride[kOut] / items.width : 0,
         .count = static_cast<uint32_t>(layout.count()),
+        .addressing = problem.addressing.from(origin[FlatItems::kEntry]),
     };
     for (const int k : {kOut, kSource}) {
       args.repeat_step[k] = schedule.repeat_step[k] / items.width;
       args.last_repeat[k] = schedule.last_repeat[k] / items.width;
     }
-    visit_raw(items.width * size_of(problem.dtype),
-              [&]<typename Raw>(Type<Raw>) { launch_copy<Raw>(args, device); });
+    visit_raw(items.width * size_of(problem.dtype), [&]<typename Raw>(Type<Raw>) {
+      args.addressing.joined != 0 ? launch_copy<Raw, true>(args, device)
+                                  : launch_copy<Raw, false>(args, device);
+    });
   });
 }
 

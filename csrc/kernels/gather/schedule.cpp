@@ -16,7 +16,8 @@ std::optional<BlockPerBatch> schedule_block_per_batch(const Problem& problem,
   const int64_t row_bytes = width * size_of(problem.dtype);
   const int64_t table_bytes = problem.rows * row_bytes;
   if (row_bytes >= kSectorBytes || width != problem.row_elements(kSource) ||
-      table_bytes > device.shared_bytes || problem.columns.rank() > kLaunchRank)
+      table_bytes > device.shared_bytes || problem.columns.rank() > kLaunchRank ||
+      problem.addressing.joined != 0 || problem.assigns)
     return std::nullopt;
   // The kernel's offsets have 32 bits.
   for (const auto& [k, length] : {std::pair(kOut, problem.entries), {kSource, problem.rows}}) {
@@ -40,8 +41,8 @@ bool wins_by_sorting(const Problem& problem, const Device& device) {
   const int64_t row_bytes = problem.row_elements() * size_of(problem.dtype);
   const int64_t percent =
       problem.planned ? tuning.planned_gather_l2_percent : tuning.sorted_gather_l2_percent;
-  return row_bytes >= tuning.sorted_gather_row_bytes && problem.entries <= kLaunchCount &&
-         problem.entries >= tuning.min_revisits * problem.rows &&
+  return !problem.assigns && row_bytes >= tuning.sorted_gather_row_bytes &&
+         problem.entries <= kLaunchCount && problem.entries >= tuning.min_revisits * problem.rows &&
          problem.rows * row_bytes > device.l2_bytes * percent / 100;
 }
 
@@ -68,15 +69,15 @@ void repeat_small_packs(Copy& copy, int element_bytes, const Tuning& tuning) {
 
 Schedule choose(const Problem& problem, const Device& device) {
   if (const auto batches = schedule_block_per_batch(problem, device)) return {*batches};
-  Copy copy{FlatItems(problem, problem.pack_width({kVectorBytes, 8, 4, 2}), kOut)};
+  Copy copy{FlatItems(problem, problem.pack_width({kVectorBytes, 8, 4, 2}),
+                      problem.assigns ? kSource : kOut)};
   WorkspaceLayout workspace;
   copy.is_by_row = wins_by_sorting(problem, device);
   // Then the entries' places in the output come from the list.
   if (copy.is_by_row) copy.items.layout.dims()[copy.items.entry_dim].stride[kOut] = 0;
   if (copy.is_by_row && !problem.planned) {
     copy.sorted_list = workspace.reserve(problem.entries * int64_t{sizeof(Entry)});
-    copy.sort =
-        grouping::schedule_sort(addressing_of(problem.index), problem.entries, device, workspace);
+    copy.sort = grouping::schedule_sort(problem.addressing, problem.entries, device, workspace);
   }
   repeat_small_packs(copy, size_of(problem.dtype), *device.tuning);
   return {copy, workspace.bytes()};

@@ -1,4 +1,5 @@
-// A gather, out[entry] = source[index[entry]], and the choice of kernel for it.
+// A gather, out[entry] = source[index[entry]], or the assignment that is its reverse, and the
+// choice of kernel for it.
 #pragma once
 
 #include <variant>
@@ -13,7 +14,8 @@ using indexed::kOut;
 using indexed::kSource;
 
 struct Problem : indexed::Rows {
-  Index index;
+  Addressing addressing;  // A plain index is not windowed here.
+  bool assigns = false;   // Whether the index is into the output, whose rows then fit 32 bits.
   const Entry* planned = nullptr;  // Optional: the entries by row.
 };
 

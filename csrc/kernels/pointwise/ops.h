@@ -40,6 +40,8 @@ struct Arithmetic {
 
 // result <- a, b
 const char* arithmetic(const Problem& problem, const Arithmetic& how, const Device& device);
+// result <- a, b, c; alpha * a * b + beta * c
+const char* multiply_add(const Problem& problem, double alpha, double beta, const Device& device);
 // result <- dividend, divisor
 const char* divide(const Problem& problem, const Device& device);
 // result <- source, bit for bit

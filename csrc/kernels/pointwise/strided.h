@@ -153,9 +153,7 @@ class Strided {
       FASTPW_UNROLL
       for (int j = 0; j < kRun; ++j) result[j] *= step;
     } else {
-      const auto found = indexer_.template offsets<K, 1>(result);
-      FASTPW_UNROLL
-      for (int j = 0; j < kRun; ++j) result[j] = found[j][0];
+      result = indexer_.offsets_of(K, result);
     }
     return result;
   }

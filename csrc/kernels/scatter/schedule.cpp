@@ -29,21 +29,56 @@ bool atomics_win(const Problem& problem, const Tuning& tuning) {
   return !would_retry && (has_narrow_rows(problem, tuning) || problem.source_bytes() <= small);
 }
 
+// The most workspace that is in proportion to the input.
+int64_t affordable_bytes(const Problem& problem, const Tuning& tuning) {
+  return std::max({problem.entries * tuning.scratch_bytes_per_entry,
+                   problem.source_bytes() / tuning.source_bytes_per_scratch_byte,
+                   std::min(problem.entries * tuning.small_scratch_bytes_per_entry,
+                            tuning.small_scratch_bytes)});
+}
+
 std::optional<Schedule> through_scratch(const Problem& problem, const Device& device) {
   const Tuning& tuning = *device.tuning;
-  const Scratch scratch = lay_out_scratch(problem);
+  const Scratch scratch = lay_out_scratch(problem, problem.reduction == Reduction::kSum);
   const int64_t bytes = round_up(scratch.elements, kAtomicWidth) * int64_t{sizeof(float)};
-  const int64_t allowed = std::max({problem.entries * tuning.scratch_bytes_per_entry,
-                                    problem.source_bytes() / tuning.source_bytes_per_scratch_byte,
-                                    std::min(problem.entries * tuning.small_scratch_bytes_per_entry,
-                                             tuning.small_scratch_bytes)});
-  const bool wins =
-      bytes <= allowed && (has_narrow_rows(problem, tuning) ||
-                           problem.source_bytes() <= tuning.block_per_range_source_bytes);
+  const bool wins = bytes <= affordable_bytes(problem, tuning) &&
+                    (has_narrow_rows(problem, tuning) ||
+                     problem.source_bytes() <= tuning.block_per_range_source_bytes);
   if (bytes > kLaunchCount || !device.takes(Atomic::kName, wins)) return std::nullopt;
   Atomic atomic = schedule_atomic(scratch.problem);
   atomic.scratch = scratch;
   return Schedule{atomic, bytes};
+}
+
+std::optional<Schedule> in_fixed_point(const Problem& problem, const Device& device) {
+  auto schedule = schedule_fixed_point(problem, device);
+  const bool wins = schedule && problem.entries > device.tuning->sort_one_block_entries &&
+                    !problem.planned.entries &&
+                    schedule->workspace_bytes <= affordable_bytes(problem, *device.tuning);
+  return device.takes(FixedPoint::kName, wins) ? schedule : std::nullopt;
+}
+
+// With `is_last_resort`, it has only the sort to beat.
+std::optional<Schedule> as_sparse(const Problem& problem, bool is_last_resort,
+                                  const Device& device) {
+  const Tuning& tuning = *device.tuning;
+  const bool is_sparse = problem.rows >= tuning.sparse_min_rows_per_entry * problem.entries &&
+                         problem.rows * problem.columns.count() >= tuning.sparse_min_elements;
+  if (!device.takes(Sparse::kName, is_sparse || is_last_resort)) return std::nullopt;
+  auto schedule = schedule_sparse(problem);
+  const int64_t allowed =
+      (problem.entries * tuning.scratch_bytes_per_entry) + tuning.small_scratch_bytes;
+  const bool wins = schedule && schedule->workspace_bytes <= allowed;
+  return device.takes(Sparse::kName, wins) ? schedule : std::nullopt;
+}
+
+bool suits_few_entries(const Problem& problem, const Device& device) {
+  // Otherwise one launch of atomics is as quick.
+  const bool wins =
+      problem.columns.count() >= device.tuning->few_entries_min_columns ||
+      (is_floating(problem.dtype) ? problem.deterministic : size_of(problem.dtype) < 4);
+  return problem.entries <= kWarpSize && !problem.weight && !problem.compares_plan &&
+         device.takes(FewEntries::kName, wins);
 }
 
 // These need one launch and no workspace, if the index is short enough for them.
@@ -75,9 +110,11 @@ bool suits_keyed_extremum(const Problem& problem) {
 
 std::optional<Schedule> without_sorting(const Problem& problem, const Device& device) {
   if (suits_keyed_extremum(problem)) return through_scratch(problem, device);
-  if (problem.reduction != Reduction::kSum || problem.base != Base::kReduced ||
-      (problem.deterministic && is_floating(problem.dtype)))
-    return std::nullopt;
+  if (problem.reduction != Reduction::kSum || problem.base != Base::kReduced) return std::nullopt;
+  if (suits_few_entries(problem, device)) return Schedule{schedule_few_entries(problem)};
+  if ((problem.deterministic && is_floating(problem.dtype)) ||
+      device.forced_kernel == FixedPoint::kName)
+    return in_fixed_point(problem, device);
   if (const auto batches = schedule_block_per_batch(problem, device)) return Schedule{*batches};
   if (!is_half(problem.dtype)) {
     if (problem.ends_mid_word && problem.dtype != DType::kBool) return std::nullopt;
@@ -89,11 +126,20 @@ std::optional<Schedule> without_sorting(const Problem& problem, const Device& de
   if (!would_loop) {
     if (auto schedule = with_half_atomics(problem, device)) return schedule;
   }
+  if (auto schedule = as_sparse(problem, /*is_last_resort=*/false, device)) return schedule;
   if (auto schedule = through_scratch(problem, device)) return schedule;
+  if (auto schedule = as_sparse(problem, /*is_last_resort=*/true, device)) return schedule;
   return would_loop && !problem.ends_mid_word ? with_half_atomics(problem, device) : std::nullopt;
 }
 
 }  // namespace
+
+FewEntries schedule_few_entries(const Problem& problem) {
+  Slabs slabs = cut_for_single_threads(problem);
+  slabs.team_threads = std::min<uint32_t>(round_up(slabs.count, kWarpSize), kTileThreads);
+  slabs.count = ceil_div(slabs.count, slabs.team_threads);
+  return {slabs};
+}
 
 Schedule choose(const Problem& problem, const Device& device) {
   if (auto schedule = schedule_team_per_row(problem, device)) return *schedule;

@@ -18,6 +18,8 @@ inline constexpr int kTileThreads = 256;
 inline constexpr int kMaxHalfRoundings = 32;
 inline constexpr int kMaxRanges = kMaxHalfRoundings / 2;
 inline constexpr int kMaxRange = 4096;
+// The sparse kernel allows an element this many roundings, and as much error again besides.
+inline constexpr int kSparseRoundings = kMaxHalfRoundings / 4;
 
 // Memory that stands in for the output while atomics merge half sums, or extrema.
 struct Scratch {
@@ -34,6 +36,18 @@ struct Atomic {
   std::optional<int64_t> source_step;
   int filled = 1;
   std::optional<Scratch> scratch;  // It is the whole workspace.
+};
+
+// The same kernel on integers, whose sums do not depend on their order. The workspace starts with
+// the scratch, and is cleared up to `top`.
+struct FixedPoint {
+  static constexpr const char* kName = "scatter.fixed_point";
+  Atomic atomic;
+  Buffer outlier_tops;
+  Buffer flags;
+  Buffer top;
+  Buffer outliers;
+  uint32_t entries_per_thread = 1;  // Whose flags it reads.
 };
 
 // The blocks of one launch of that kernel.
@@ -82,6 +96,24 @@ constexpr int packs_per_thread(int width) {
 // Shared memory for a tile's entries and picks. Large states leave less.
 template <typename R>
 inline constexpr int kMaxTileBytes = sizeof(typename R::State) > 32 ? 8 << 10 : 16 << 10;
+
+// A block for each slab of each entry, of which there are at most as many as a warp has lanes.
+struct FewEntries {
+  static constexpr const char* kName = "scatter.few_entries";
+  Slabs slabs;
+};
+
+// Half sums straight into the output, with a float32 table for the places that many entries name.
+struct Sparse {
+  static constexpr const char* kName = "scatter.sparse";
+  FlatItems items;
+  uint32_t slots = 1;
+  Buffer is_table_used;
+  Buffer tickets;
+  Buffer keys;
+  Buffer sums;
+  int64_t bytes = 0;
+};
 
 // Half sums of a short index: a block merges the duplicates in one range of it, a thread to an
 // entry.
@@ -134,7 +166,9 @@ inline constexpr bool kHasTeamPerRow =
     kIsFloating<typename R::Element> && sizeof(typename R::State) <= 3 * sizeof(typename R::Value);
 
 struct Schedule {
-  std::variant<Atomic, BlockPerBatch, ThreadPerEntry, BlockPerRange, Segmented, TeamPerRow> kernel;
+  std::variant<Atomic, FixedPoint, BlockPerBatch, FewEntries, Sparse, ThreadPerEntry, BlockPerRange,
+               Segmented, TeamPerRow>
+      kernel;
   int64_t workspace_bytes = 0;
 };
 
@@ -148,9 +182,13 @@ bool wins_by_clearing(Problem problem, const Device& device);
 bool wins_by_storing_messages(const Problem& problem, const Device& device);
 
 // The candidates that choose() picks from.
-Scratch lay_out_scratch(const Problem& problem);
+Scratch lay_out_scratch(const Problem& problem, bool has_vector_atomics);
 Atomic schedule_atomic(const Problem& problem);
-AtomicGrid schedule_grid(const Problem& problem, const FlatItems& items, const Device& device);
+AtomicGrid schedule_grid(const Problem& problem, const FlatItems& items, int state_bytes,
+                         const Device& device);
+std::optional<Schedule> schedule_fixed_point(const Problem& problem, const Device& device);
+std::optional<Schedule> schedule_sparse(const Problem& problem);
+FewEntries schedule_few_entries(const Problem& problem);
 std::optional<BlockPerBatch> schedule_block_per_batch(const Problem& problem, const Device& device);
 ThreadPerEntry schedule_thread_per_entry(const Problem& problem, const Device& device);
 BlockPerRange schedule_block_per_range(const Problem& problem, const Device& device);
@@ -160,6 +198,10 @@ Schedule schedule_segmented(const Problem& problem, const Device& device);
 std::optional<Schedule> schedule_team_per_row(const Problem& problem, const Device& device);
 
 void launch(const Problem& problem, const Atomic& schedule, void* workspace, const Device& device);
+void launch(const Problem& problem, const FixedPoint& schedule, void* workspace,
+            const Device& device);
+void launch(const Problem& problem, const FewEntries& schedule, void*, const Device& device);
+void launch(const Problem& problem, const Sparse& schedule, void* workspace, const Device& device);
 void launch(const Problem& problem, const BlockPerBatch& schedule, void*, const Device& device);
 void launch(const Problem& problem, const ThreadPerEntry& schedule, void*, const Device& device);
 void launch(const Problem& problem, const BlockPerRange& schedule, void*, const Device& device);

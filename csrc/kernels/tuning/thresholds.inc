@@ -58,6 +58,16 @@ FASTPW_THRESHOLD(block_per_batch_min_entries, 64)
 FASTPW_THRESHOLD(block_per_batch_min_busy_percent, 70)
 // Messages this narrow take less time and memory to store than their index takes to sort.
 FASTPW_THRESHOLD(stored_message_bytes, 16)
+// With wider rows, integer atomics cost more than the sort.
+FASTPW_THRESHOLD(fixed_point_max_columns, 8)
+// From here on, a thread looks at a vector of flags, since starting threads would take longer.
+FASTPW_THRESHOLD(fixed_point_many_entries, 1 << 19)
+// Clearing and reading scratch for this many more rows than entries costs more than it saves, unless
+// the output is small.
+FASTPW_THRESHOLD(sparse_min_rows_per_entry, 2)
+FASTPW_THRESHOLD(sparse_min_elements, 1 << 20)
+// Other kernels give a block to a few columns of many entries, and idle on a few of wide rows.
+FASTPW_THRESHOLD(few_entries_min_columns, 1024)
 
 // Scatter: atomics
 
@@ -156,7 +166,8 @@ FASTPW_THRESHOLD(matmul_long_sum_reuse, 8.0)
 // cuBLAS does not split the sums of a batch, so few long ones leave most of its SMs idle.
 FASTPW_THRESHOLD(matmul_depth_per_batch, 64)
 FASTPW_THRESHOLD(matmul_few_long_sums_reuse, 16.0)
-// Tensor cores lower those limits: for half on long sums, and again on aligned sides.
+// Tensor cores lower those limits: for half on long sums, and again on aligned sides. Wide
+// half rows that are not aligned get none, and raise them.
 FASTPW_THRESHOLD(matmul_float64_share, 0.6)
 FASTPW_THRESHOLD(matmul_half_share, 0.65)
 // Within a contraction, cuBLAS also needs this many products, and batches that take few calls.

@@ -12,10 +12,6 @@ struct RowIndex {
   const Tensor& values;
   bool wraps = false;  // Whether negative values count from the end.
   OptionalTensor plan;
-  // If several dimensions were merged into `dim`: the size of each, and the indices after the
-  // first.
-  at::IntArrayRef merged_sizes;
-  at::TensorList more_values;
 };
 
 // An entry's message is source[gather] * weight.

@@ -2,14 +2,12 @@
 
 #include <ATen/Context.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <c10/util/FunctionRef.h>
 #include <torch/library.h>
 
 #include <string>
 #include <utility>
 
-#include "kernels/gather/schedule.h"
-#include "kernels/scatter/schedule.h"
+#include "ops/indexing/run.h"
 #include "ops/support/errors.h"
 
 namespace fastpw::ops {
@@ -44,33 +42,16 @@ void describe(indexed::Rows& rows, const Tensor& out, const Tensor& source, cons
       rows.columns.append({out.size(d), strides});
     }
   }
-  rows.columns.sort_by([](const Dim<3>& dim) { return dim.stride[kOut]; });
-  rows.columns.coalesce();
-  // A lone row has no stride, but the schedules read from it that its columns belong together.
-  if (rows.row_stride[kOut] == 0)
-    rows.row_stride[kOut] = round_up(rows.columns.span(kOut), kVectorBytes);
-}
-
-scatter::Output describe_output(const Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {tensor.mutable_data_ptr(), static_cast<int>(tensor.element_size())};
+  rows.order_columns();
 }
 
 scatter::Problem describe_scatter(const Tensor& out, const Tensor& source, const Tensor& weight,
                                   const RowIndex& index) {
   scatter::Problem problem;
   describe(problem, out, source, weight, index, kOut);
-  problem.alpha = cast_constant(1, source.scalar_type());
-  problem.results[0] = describe_output(out);
-  problem.deterministic = at::globalContext().deterministicAlgorithms();
+  complete_scatter(problem, out);
   Addressing& addressing = problem.addressing;
-  const int64_t limit = index.more_values.empty() ? problem.rows : index.merged_sizes[0];
-  addressing.indices[0] = describe_index(index.values, limit, index.wraps);
-  for (const Tensor& values : index.more_values) {
-    addressing.indices[addressing.count] =
-        describe_index(values, index.merged_sizes[addressing.count], index.wraps);
-    ++addressing.count;
-  }
+  addressing.indices[0] = describe_index(index.values, problem.rows, index.wraps);
   if (is_given(index.plan) && problem.entries > 0) {
     const grouping::Plan plan = describe_plan(*index.plan, problem.entries, problem.rows);
     problem.planned = {plan.entries, plan.offsets, plan.index, plan.is_sorted,
@@ -78,44 +59,7 @@ scatter::Problem describe_scatter(const Tensor& out, const Tensor& source, const
     const Index& given = addressing.indices[0];
     problem.compares_plan = given.data != plan.index || given.stride != 1 || given.is_64_bit;
   }
-  if (out.element_size() < 4) {
-    const int64_t end = out.storage_offset() + problem.columns.span(kOut) +
-                        ((problem.rows - 1) * problem.row_stride[kOut]);
-    problem.ends_mid_word =
-        std::cmp_greater(round_up(end * out.element_size(), 4), out.storage().nbytes());
-  }
   return problem;
-}
-
-template <typename Problem, typename Schedule>
-void launch_as(const char* op, const Problem& problem, const Schedule& schedule, void* workspace,
-               const Device& device) {
-  std::visit(
-      [&](const auto& kernel) {
-        launch(problem, kernel, workspace, device);
-        log_launch(op, kernel.kName);
-      },
-      schedule.kernel);
-}
-
-// `prepare` gives the output its base, unless the kernel can read that from `whole.initial`.
-void run(const char* op, scatter::Problem whole, c10::function_ref<void()> prepare = [] {}) {
-  if (whole.rows == 0 || whole.columns.count() == 0) return;
-  const Device device = current_device();
-  // One workspace for all parts, so that running out of memory leaves the output as it was.
-  c10::SmallVector<scatter::Schedule, 1> schedules;
-  int64_t bytes = 0;
-  scatter::for_each_part(whole, [&](const scatter::Problem& part) {
-    bytes = std::max(bytes, schedules.emplace_back(scatter::choose(part, device)).workspace_bytes);
-  });
-  const at::DataPtr memory = workspace(bytes);
-  if (schedules.size() > 1 || !std::holds_alternative<scatter::BlockPerBatch>(schedules[0].kernel))
-    whole.initial = nullptr;
-  if (!whole.initial) prepare();
-  const scatter::Schedule* schedule = schedules.data();
-  scatter::for_each_part(whole, [&](const scatter::Problem& part) {
-    launch_as(op, part, *schedule++, memory.get(), device);
-  });
 }
 
 void add_to_zeros(const Tensor& out, scatter::Problem problem) {
@@ -170,14 +114,6 @@ void divide_by_counts(const Tensor& sums, const RowIndex& index) {
   sums.div_(counts.clamp_min_(1).view(sizes));
 }
 
-std::string_view kernel_for(const scatter::Problem& whole, const Device& device) {
-  std::string_view name;
-  scatter::for_each_part(whole, [&](const scatter::Problem& part) {
-    std::visit([&](const auto& kernel) { name = kernel.kName; }, choose(part, device).kernel);
-  });
-  return name;
-}
-
 // The kernel that a sum of contiguous [batches, entries, width] into `rows` rows would get.
 std::string scatter_kernel(at::ScalarType type, int64_t batches, int64_t entries, int64_t width,
                            int64_t rows, bool into_zeros, bool has_terms) {
@@ -210,7 +146,7 @@ TORCH_LIBRARY_FRAGMENT(fastpw, m) {
 Tensor scatter_onto(Tensor out, const Tensor& self, RowIndex index, const Tensor& source,
                     const Onto& how) {
   index.dim = check_index_add(self, index, source);
-  const Constant alpha = checked_constant(how.alpha, self.scalar_type());
+  checked_constant(how.alpha, self.scalar_type());
   const bool is_sum = how.reduction == Reduction::kSum && how.include_self;
   if (!is_sum) check_countable(index.values.numel(), "entries");
   const c10::cuda::CUDAGuard guard(self.device());
@@ -221,27 +157,8 @@ Tensor scatter_onto(Tensor out, const Tensor& self, RowIndex index, const Tensor
   } else {
     out = empty(self.sizes(), self.scalar_type());
   }
-  const auto start_from_self = [&] {
-    if (!out.is_same(self)) out.copy_(self);
-  };
-  if (source.numel() == 0) {
-    start_from_self();
-    return out;
-  }
-  scatter::Problem problem = describe_scatter(out, source, Tensor(), index);
-  problem.reduction = how.reduction;
-  problem.smallest = how.smallest;
-  problem.results[1] = describe_output(how.owners);
-  problem.base = how.include_self ? Base::kReduced : Base::kKeptIfEmpty;
-  problem.alpha = alpha;
-  problem.deterministic |= how.always_deterministic;
-  // It is for the copy to judge an overlap.
-  if (self.strides() == out.strides() && !self.is_alias_of(out))
-    problem.initial = self.const_data_ptr();
-  if (!how.may_sort && kernel_for(problem, current_device()) == scatter::Segmented::kName)
-    return {};
-  run("index_add", problem, start_from_self);
-  return out;
+  if (source.numel() == 0) return out.is_same(self) ? out : out.copy_(self);
+  return run_onto(describe_scatter(out, source, Tensor(), index), out, self, how) ? out : Tensor();
 }
 
 void sum_rows(const Tensor& out, const RowIndex& index, const Tensor& source, const Terms& terms,
@@ -281,15 +198,12 @@ void reduce_between(const char* op, const Pass& pass, const Tensor& offsets, con
 void gather_rows(const Tensor& out, const RowIndex& index, const Tensor& source) {
   if (out.numel() == 0) return;
   const c10::cuda::CUDAGuard guard(out.device());
-  const Device device = current_device();
   gather::Problem problem;
   describe(problem, out, source, Tensor(), index, kSource);
-  problem.index = describe_index(index.values, problem.rows, index.wraps);
+  problem.addressing = addressing_of(describe_index(index.values, problem.rows, index.wraps));
   if (is_given(index.plan))
     problem.planned = describe_plan(*index.plan, problem.entries, problem.rows).entries;
-  const gather::Schedule schedule = gather::choose(problem, device);
-  const at::DataPtr memory = workspace(schedule.workspace_bytes);
-  launch_as("index_select", problem, schedule, memory.get(), device);
+  run("index_select", problem);
 }
 
 }  // namespace fastpw::ops

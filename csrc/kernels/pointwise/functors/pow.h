@@ -58,10 +58,12 @@ struct SmallPower : Functor<T, 1> {
   int exponent;
 
   FASTPW_HD Wide<T> operator()(Wide<T> base) const {
-    Wide<T> result = exponent > 0 ? base : 1;
-    if (exponent > 1) result *= base;
-    if (exponent > 2) result *= base;
-    return result;
+    // Integers wrap, so they multiply unsigned.
+    const auto factor = static_cast<std::conditional_t<kIsFloating<T>, Wide<T>, uint32_t>>(base);
+    auto result = exponent > 0 ? factor : 1;
+    if (exponent > 1) result *= factor;
+    if (exponent > 2) result *= factor;
+    return static_cast<Wide<T>>(result);
   }
 };
 
@@ -87,7 +89,10 @@ struct RootPower : Functor<T, 1> {
 // past pow's error bound from the sixth power on in float32, and from the fourth in float64.
 template <typename T>
 struct WholePower : Functor<T, 1> {
+  // Beyond this, a logarithm is quicker. Where that is not accurate enough, the rival is the
+  // library.
   static constexpr int kMaxExponent = 16;
+  static constexpr int kMaxDoubleExponent = 1024;
   uint32_t exponent;
   uint32_t second_bit;  // The one below the exponent's highest.
   bool inverse;
@@ -135,7 +140,10 @@ auto visit_power(const Exponent& exponent, Visit&& visit) {
     const bool whole = value == std::trunc(value);
     if (whole && value >= 0 && value <= 3) return visit(SmallPower<T>{{}, static_cast<int>(value)});
     if constexpr (!kIsHalf<T>) {
-      if (whole && std::abs(value) <= WholePower<T>::kMaxExponent) {
+      const bool lacks_logarithm =
+          sizeof(T) == 8 && std::abs(value) > Format<T>::kMaxDoubleExponent;
+      if (whole && std::abs(value) <= (lacks_logarithm ? WholePower<T>::kMaxDoubleExponent
+                                                       : WholePower<T>::kMaxExponent)) {
         const auto size = static_cast<uint32_t>(std::abs(value));
         return visit(WholePower<T>{{}, size, std::bit_floor(size) / 2, value < 0});
       }
@@ -143,6 +151,9 @@ auto visit_power(const Exponent& exponent, Visit&& visit) {
     const auto sign = bit_cast<Bits<sizeof(value)>>(Wide<T>{-0.0});
     if (whole)
       return visit(FixedPower<T>{{}, value, sign, std::abs(std::fmod(value, 2)) == 1 ? sign : 0});
+  } else if constexpr (sizeof(T) <= 2) {
+    // These have too little time an element for a loop.
+    if (value >= 0 && value <= 3) return visit(SmallPower<T>{{}, value});
   }
   return visit(FixedPower<T>{{}, value});
 }

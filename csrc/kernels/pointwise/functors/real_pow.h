@@ -92,27 +92,52 @@ FASTPW_HD double small_exp2(double g) {
   return first + std::fma(g, rest, std::fma(g, kLn2, 1 - first));
 }
 
-// Half the library's instructions, for bases that are not negative and results that are not
-// extreme.
+// |base| ** exponent as `power` * 2 ** `whole`, for a normal base, in half the library's
+// instructions.
+template <typename Real>
+struct SplitPower {
+  using F = Format<Real>;
+  using Word = typename F::Word;
+  Real rounded;
+  Real whole;
+  Real power;
+  bool is_accurate;
+
+  FASTPW_HD SplitPower(Real base, Real exponent) {
+    const Real size = std::abs(base);
+    const auto log = extended_log2(size);
+    rounded = std::fma(exponent, log[0], F::kRounder);
+    whole = rounded - F::kRounder;
+    power = small_exp2(std::fma(exponent, log[1], std::fma(exponent, log[0], -whole)));
+    // The logarithm's error grows with the exponent, and float64 is held to two ulp.
+    is_accurate = (size >= F::kSmallest) & (size <= F::kLargest) &
+                  (sizeof(Real) < 8 || std::abs(exponent) <= F::kMaxDoubleExponent);
+  }
+
+  // For a result that is a normal number.
+  [[nodiscard]] FASTPW_HD Real normal() const {
+    return bit_cast<Real>(bit_cast<Word>(power) + (bit_cast<Word>(rounded) << F::kFractionBits));
+  }
+
+  // In two steps, of which only the second can round or overflow.
+  [[nodiscard]] FASTPW_HD Real any() const {
+    constexpr Real kLimit = 2 * F::kMaxExponent;
+    const int steps = static_cast<int>(lesser(greater(whole, -kLimit), kLimit));
+    const auto two_to = [](int n) {
+      return bit_cast<Real>(bit_cast<Word>(Real{1}) + (static_cast<Word>(n) << F::kFractionBits));
+    };
+    return (std::abs(whole) < kLimit ? power : 1) * two_to(steps / 2) * two_to(steps - (steps / 2));
+  }
+};
+
+// For bases that are not negative and results that are not extreme.
 template <typename Real>
 FASTPW_HD Real extended_pow(Real base, Real exponent, Quick& pass) {
-  using F = Format<Real>;
-  constexpr bool kDouble = sizeof(Real) == 8;
-  const auto log = extended_log2(base);
-  const Real rounded = std::fma(exponent, log[0], F::kRounder);
-  const Real whole = rounded - F::kRounder;
-  const Real power = small_exp2(std::fma(exponent, log[1], std::fma(exponent, log[0], -whole)));
-  using Word = typename F::Word;
-  const auto result =
-      bit_cast<Real>(bit_cast<Word>(power) + (bit_cast<Word>(rounded) << F::kFractionBits));
-
-  const bool vanishes = (bit_cast<Word>(base) == 0) & (exponent > 0);
-  const bool ordinary =
-      (base >= F::kSmallest) & (base <= F::kLargest) & (std::abs(whole) <= F::kMaxExponent);
-  // The logarithm's error grows with the exponent, and float64 is held to two ulp.
-  pass.sufficed &=
-      vanishes | (ordinary & (!kDouble || std::abs(exponent) <= F::kMaxDoubleExponent));
-  return vanishes ? 0 : result;
+  const SplitPower<Real> split(base, exponent);
+  const bool vanishes = (bit_cast<Bits<sizeof(Real)>>(base) == 0) & (exponent > 0);
+  pass.sufficed &= vanishes | (split.is_accurate & (base > 0) &
+                               (std::abs(split.whole) <= Format<Real>::kMaxExponent));
+  return vanishes ? 0 : split.normal();
 }
 
 // The result is to be rounded to T.
@@ -134,28 +159,47 @@ FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent, Quick& pass) {
   }
 }
 
-// Gives the quick result wherever that is right, so that no value depends on its neighbours.
-template <typename T>
-FASTPW_COLD Wide<T> careful_pow(Wide<T> base, Wide<T> exponent) {
-  using Real = Wide<T>;
+// From |base| ** exponent.
+template <typename Real>
+FASTPW_HD Real with_sign(Real result, Real base, Real exponent) {
   const Real size = std::abs(base);
-  Quick pass;
-  Real result = real_pow<T>(size, exponent, pass);
-  if (!pass.sufficed) {
-    if constexpr (!kIsHalf<T>) return std::pow(base, exponent);
-    result = size == 1 || exponent == 0
-                 ? 1
-                 : approximate::exp2<false>(exponent * half_log2<false>(size));
-  }
-  if (!std::signbit(base)) return result;
   const Real parity = std::abs(std::fma(std::trunc(exponent / 2), Real{-2}, exponent));
-  if (parity == 1) return -result;
-  return parity != 0 && !std::isinf(exponent) && size != 0 && !std::isinf(size) ? NAN : result;
+  const bool is_complex = (parity != 0) & !std::isinf(exponent) & (size != 0) & !std::isinf(size);
+  const Real of_negative = parity == 1 ? -result : (is_complex ? NAN : result);
+  return std::signbit(base) ? of_negative : result;
 }
 
 template <typename T>
+FASTPW_COLD float any_half_pow(float base, float exponent) {
+  const float size = std::abs(base);
+  const float result = approximate::exp2<false>(exponent * half_log2<false>(size));
+  return with_sign(size == 1 || exponent == 0 ? 1 : result, base, exponent);
+}
+
+template <typename Real>
+FASTPW_COLD Real library_pow(Real base, Real exponent) {
+  return std::pow(base, exponent);
+}
+
+// Gives the quick result wherever that is right, so that no value depends on its neighbours. It is
+// inline, so that float32 and float64 share the quick pass's arithmetic.
+template <typename T>
 FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent, Careful& /*pass*/) {
-  return careful_pow<T>(base, exponent);
+  using Real = Wide<T>;
+  if constexpr (kIsHalf<T>) {
+    return any_half_pow<T>(base, exponent);
+  } else {
+    const Real size = std::abs(base);
+    const SplitPower<Real> split(base, exponent);
+    const bool is_ordinary = std::isfinite(exponent) & (exponent != 0);
+    const bool is_at_an_end = (size == 0) | std::isinf(size);
+    if (!(is_ordinary & (split.is_accurate | is_at_an_end | std::isnan(size))) &
+        !(split.is_accurate & (exponent == 0)))
+      return library_pow(base, exponent);
+    const Real at_end = (size == 0) == (exponent > 0) ? 0 : INFINITY;
+    return with_sign(split.is_accurate ? split.any() : (is_at_an_end ? at_end : size), base,
+                     exponent);
+  }
 }
 
 }  // namespace fastpw::pointwise

@@ -31,7 +31,9 @@ FASTPW_HD Wide<T> exact_fmod(Wide<T> a, Wide<T> b, Quick& pass) {
   // Wider types have the time for a second step, which squares the range.
   constexpr Real kLargestQuotient =
       kIsHalf<T> ? kSmallQuotient : kSmallQuotient * kSmallQuotient / 2;
-  pass.sufficed &= (x * reciprocal < kLargestQuotient) & (divisor < kLargestDivisor);
+  // A NaN on either side, and a divisor of 0, give NaN by themselves.
+  pass.sufficed &= ((x * reciprocal < kLargestQuotient) & (divisor < kLargestDivisor)) |
+                   !(divisor > 0) | std::isnan(x);
   if constexpr (!kIsHalf<T>) x = reduce(x, divisor * kSmallQuotient, reciprocal / kSmallQuotient);
   return std::copysign(reduce(x, divisor, reciprocal), a);
 }

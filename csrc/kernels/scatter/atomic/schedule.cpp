@@ -27,6 +27,7 @@ std::optional<BlockPerBatch> schedule_block_per_batch(const Problem& problem,
   const int64_t most = std::min<int64_t>(kMaxBatchColumns, device.shared_bytes / column_bytes);
   // The kernel's offsets have 32 bits, and those of the columns take one of them.
   if (row > most || problem.weight || problem.addressing.is_windowed() ||
+      problem.addressing.has_gaps ||
       std::max(problem.rows * problem.row_stride[kOut],
                problem.entries * problem.row_stride[kSource]) > kLaunchCount)
     return std::nullopt;
@@ -49,7 +50,7 @@ std::optional<BlockPerBatch> schedule_block_per_batch(const Problem& problem,
       static_cast<int>(width * column_bytes)};
 }
 
-Scratch lay_out_scratch(const Problem& problem) {
+Scratch lay_out_scratch(const Problem& problem, bool has_vector_atomics) {
   Scratch scratch{.problem = problem};
   scratch.problem.out = nullptr;  // As aligned as the workspace will be.
   Layout<3>& columns = scratch.problem.columns;
@@ -62,7 +63,6 @@ Scratch lay_out_scratch(const Problem& problem) {
     split_to_front(columns, 0, size == 3 ? 3 : std::gcd(size, 2 * kAtomicWidth));
     inner = 1;
   }
-  const bool is_sum = problem.reduction == Reduction::kSum;  // Only sums have vector atomics.
   const auto add = [&](int64_t size, int64_t& stride, bool padded) {
     scratch.cells.append({size, {stride, scratch.elements}});
     stride = scratch.elements;
@@ -72,7 +72,7 @@ Scratch lay_out_scratch(const Problem& problem) {
     if (d == inner) add(problem.rows, scratch.problem.row_stride[kOut], false);
     if (d == columns.rank()) break;
     Dim<3>& dim = columns.dims()[d];
-    add(dim.size, dim.stride[kOut], is_sum && d == 0 && inner > 0 && dim.size == 3);
+    add(dim.size, dim.stride[kOut], has_vector_atomics && d == 0 && inner > 0 && dim.size == 3);
   }
   scratch.cells.coalesce();
   return scratch;
@@ -100,12 +100,33 @@ Atomic schedule_atomic(const Problem& problem) {
   return atomic;
 }
 
-AtomicGrid schedule_grid(const Problem& problem, const FlatItems& items, const Device& device) {
+std::optional<Schedule> schedule_fixed_point(const Problem& problem, const Device& device) {
+  const Tuning& tuning = *device.tuning;
+  if (!is_floating(problem.dtype) || problem.dtype == DType::kF64 || problem.weight ||
+      problem.addressing.is_windowed() || problem.columns.count() > tuning.fixed_point_max_columns)
+    return std::nullopt;
+  const Scratch scratch = lay_out_scratch(problem, /*has_vector_atomics=*/false);
+  FixedPoint schedule{
+      .atomic = {.items = FlatItems(scratch.problem, 1, kSource), .scratch = scratch}};
+  WorkspaceLayout workspace;
+  workspace.reserve(scratch.elements * int64_t{sizeof(int64_t)});
+  schedule.outlier_tops = workspace.reserve(scratch.elements * int64_t{sizeof(int)});
+  schedule.flags = workspace.reserve(problem.entries);
+  schedule.top = workspace.reserve(sizeof(int));
+  schedule.outliers = workspace.reserve(scratch.elements * int64_t{sizeof(int64_t)});
+  if (problem.entries > tuning.fixed_point_many_entries) schedule.entries_per_thread = kVectorBytes;
+  // Positions have to count from the first entry, so there can be only one launch.
+  if (!fits_one_launch(schedule.atomic.items.layout, 3) || scratch.elements > kLaunchCount)
+    return std::nullopt;
+  return Schedule{schedule, workspace.bytes()};
+}
+
+AtomicGrid schedule_grid(const Problem& problem, const FlatItems& items, int state_bytes,
+                         const Device& device) {
   const Tuning& tuning = *device.tuning;
   AtomicGrid grid;
   const int64_t count = items.layout.count();
-  int64_t row_items = 1;
-  for (int d = 0; d < items.entry_dim; ++d) row_items *= items.layout[d].size;
+  const int64_t row_items = items.row_items();
   grid.row_items = row_items;
 
   const int64_t reach = (problem.rows - 1) * problem.row_stride[kOut] + items.layout.span(kOut);
@@ -119,7 +140,7 @@ AtomicGrid schedule_grid(const Problem& problem, const FlatItems& items, const D
     return grid;
   }
 
-  const int64_t slot_bytes = 4 + (int64_t{items.width} * wide_size_of(problem.dtype));
+  const int64_t slot_bytes = 4 + (int64_t{items.width} * state_bytes);
   const int64_t batch_items = std::min(row_items * problem.entries, count);
   const int64_t batch_slots = ceil_div(problem.rows * problem.row_stride[kOut], items.width);
   const int64_t batches = ceil_div(count, batch_items);

@@ -1,5 +1,5 @@
-// Cuts a short index into ranges. More ranges mean more blocks, but also more atomics and
-// roundings.
+// The kernels that end with half atomics. Two of them cut a short index into ranges: more ranges
+// mean more blocks, but also more atomics and roundings.
 #include "kernels/scatter/schedule.h"
 
 #include <algorithm>
@@ -7,6 +7,26 @@
 #include "kernels/tuning/tuning.h"
 
 namespace fastpw::scatter {
+
+std::optional<Schedule> schedule_sparse(const Problem& problem) {
+  Sparse schedule{FlatItems(problem, problem.pack_width({4}), kSource)};
+  const int64_t reach =
+      ((problem.rows - 1) * problem.row_stride[kOut]) + problem.columns.span(kOut);
+  if (problem.rounds_once || problem.ends_mid_word || problem.addressing.is_windowed() ||
+      reach > kLaunchCount || !fits_one_launch(schedule.items.layout, 3))
+    return std::nullopt;
+  // A quarter of the counters at most can run out of tickets, so the table stays half empty.
+  const int64_t slots = ceil_div(schedule.items.layout.count(), kSparseRoundings / 4);
+  constexpr int64_t kWord = sizeof(uint32_t);
+  WorkspaceLayout workspace;
+  schedule.slots = slots;
+  schedule.is_table_used = workspace.reserve(kWord);
+  schedule.tickets = workspace.reserve(slots * kWord);
+  schedule.keys = workspace.reserve(slots * kWord);
+  schedule.sums = workspace.reserve(slots * kWord * schedule.items.width);
+  schedule.bytes = workspace.bytes();
+  return Schedule{schedule, schedule.bytes};
+}
 
 ThreadPerEntry schedule_thread_per_entry(const Problem& problem, const Device& device) {
   const Slabs slabs = cut_for_single_threads(problem);
