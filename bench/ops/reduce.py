@@ -20,6 +20,7 @@ from fastpw import torch_scatter
 ANY_SIZE = {
     "reduce_min_elements": 0,
     "segment_min_entries": 0,
+    "scalar_segment_long_entries": 0,
     "segment_backward_plan_elements": 0,
     "segment_backward_min_elements": 0,
 }

@@ -1,5 +1,4 @@
 // ATen's add, sub, mul, div and copy_, on the layouts for which it has no vector loads.
-#include <ATen/ExpandUtils.h>
 #include <ATen/OpMathType.h>
 #include <ATen/ops/add.h>
 #include <ATen/ops/copy.h>
@@ -102,11 +101,11 @@ Outcome divide(Tensor out, const Tensor& a, const Tensor& b) {
   return run(std::move(out), a, b, pointwise::divide);
 }
 
-Outcome copy(Tensor out, const Tensor& /*self*/, const Tensor& source, bool /*non_blocking*/) {
-  if (out.device() != source.device()) return Verdict::kPassedDown;
-  // TensorIterator would resize the output to fit.
-  if (!at::is_expandable_to(source.sizes(), out.sizes())) return Verdict::kInvalid;
-  if (out.is_alias_of(source)) return Verdict::kOutput;
+Outcome copy(Tensor out, const Tensor& /*self*/, const Tensor& given, bool /*non_blocking*/) {
+  if (out.device() != given.device()) return Verdict::kPassedDown;
+  if (out.is_alias_of(given)) return Verdict::kOutput;
+  // Otherwise TensorIterator would resize the output to fit.
+  const Tensor source = given.sizes() == out.sizes() ? given : given.expand(out.sizes());
   const at::ScalarType type = out.scalar_type();
   // Our tiles beat stock on a transposition of any type.
   const bool transposes = out.is_contiguous() && source.dim() > 1 && source.stride(-1) > 1 &&

@@ -1,5 +1,6 @@
 // ATen's det and slogdet, which store the LU factors even if no backward will read them. Ours
 // factorises again instead.
+#include <ATen/TensorIndexing.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/linalg_det.h>
 #include <ATen/ops/linalg_inv_ex.h>
@@ -44,12 +45,9 @@ Tensor scaled_inverse(const Tensor& gradient, const Tensor& a, bool scales_by_de
 Tensor cofactors(const Tensor& a, int64_t side) {
   const Tensor all = at::arange(side, a.options().dtype(at::kLong));
   const Tensor fewer = all.slice(0, 0, side - 1);
-  const Tensor kept = (fewer + (fewer >= all.unsqueeze(1))).flatten();
-  const Tensor minors = a.index_select(-2, kept)
-                            .index_select(-1, kept)
-                            .unflatten(-1, {side, side - 1})
-                            .unflatten(-3, {side, side - 1})
-                            .transpose(-2, -3);
+  const Tensor kept = fewer + (fewer >= all.unsqueeze(1));
+  // Unlike index_select, this has a deterministic backward.
+  const Tensor minors = a.index({"...", kept.view({side, 1, side - 1, 1}), kept.view({side, 1, side - 1})});
   return at::linalg_det(minors) * (1 - 2 * ((all + all.unsqueeze(1)) & 1));
 }
 

@@ -60,6 +60,8 @@ bool has_falling_strides(const Tensor& tensor) {
 Outcome index(Tensor out, const Tensor& source, const c10::List<ops::OptionalTensor>& indices) {
   if (!has_falling_strides(source)) return Verdict::kOutput;
   const auto found = subscripts_in(source, indices);
+  if (found && !out.defined() && source.numel() > 0 && has_no_entries(found.value))
+    return source.new_empty(found.value.sizes);
   if (found && !std::ranges::all_of(found.value.indices, has_falling_strides,
                                     &ops::Subscripts::Index::values))
     return Verdict::kOutput;

@@ -24,11 +24,12 @@ Outcome put_subscripted(const Tensor& self, const Indices& indices, const Tensor
   const Found<ops::Subscripts> found = subscripts_in(self, indices);
   if (!found) return found.verdict;
   const ops::Subscripts& subscripts = found.value;
-  if (c10::multiply_integers(subscripts.sizes) == 0) return Verdict::kNoRows;
   TORCH_CHECK(at::is_expandable_to(given.sizes(), subscripts.sizes));
   const Tensor values = is_number(given) ? given.to(self.device()) : given;
   ops::check_same_kind(self, values, "values");
   for (const auto& index : subscripts.indices) ops::check_writable(self, index.values, values);
+  if (c10::multiply_integers(subscripts.sizes) == 0)
+    return self.numel() > 0 && has_no_entries(subscripts) ? Outcome(self) : Verdict::kNoRows;
   // Stock's sums are deterministic whatever the flag says.
   const bool ran = accumulates ? ops::scatter_subscripted(self, self, subscripts, values,
                                                           {.always_deterministic = true})

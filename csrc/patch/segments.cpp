@@ -56,6 +56,14 @@ bool would_stall(const Tensor& data, const Bounds& bounds) {
   return ops::would_stall(data) && bounds.pass.reduction <= Reduction::kMean;
 }
 
+bool beats_stock(const Tensor& data, int64_t rows) {
+  const Tuning& tuning = *ops::current_device().tuning;
+  if (data.dim() > 1) return data.size(0) >= tuning.segment_min_entries;
+  const int64_t length = data.size(0) / rows;
+  return length >= tuning.scalar_segment_long_entries ||
+         (length <= tuning.scalar_segment_short_entries && rows >= tuning.scalar_segment_min_rows);
+}
+
 Outcome segment_reduce(const Tensor& /*out*/, const Tensor& data, std::string_view reduce,
                        const OptionalTensor& lengths, const OptionalTensor& indices,
                        const OptionalTensor& offsets, int64_t axis, bool unsafe,
@@ -64,9 +72,7 @@ Outcome segment_reduce(const Tensor& /*out*/, const Tensor& data, std::string_vi
   auto found = find_bounds(data, reduce, lengths, offsets, axis, initial);
   if (!found) return found.verdict;
   Bounds& bounds = found.value;
-  if (data.size(0) < ops::current_device().tuning->segment_min_entries &&
-      !would_stall(data, bounds))
-    return Verdict::kNotWorthSorting;
+  if (!beats_stock(data, bounds.rows) && !would_stall(data, bounds)) return Verdict::kRegular;
   const Tensor ends = bounds.offsets();
   if (bounds.are_lengths && !unsafe &&
       !((bounds.given.min() >= 0) & (ends[-1] == data.size(0))).item<bool>())

@@ -1,6 +1,8 @@
 // Recognises the indices of gather, scatter, x[i] and index_put.
 #pragma once
 
+#include <algorithm>
+
 #include <ATen/core/List.h>
 
 #include "ops/indexing/subscripted.h"
@@ -27,5 +29,11 @@ Found<ops::Subscripts> subscripts_in(const Tensor& indexed,
 // in place, in float32.
 Tensor add_in_float32(const Tensor& out, const Tensor& self, const Tensor& values,
                       c10::function_ref<void(Tensor&, const Tensor&)> add);
+
+// After a mask, declining such a call would make stock wait for the GPU a second time.
+inline bool has_no_entries(const ops::Subscripts& subscripts) {
+  return std::ranges::all_of(subscripts.indices,
+                             [](const auto& index) { return index.values.numel() == 0; });
+}
 
 }  // namespace fastpw::patch

@@ -83,11 +83,13 @@ TEST(ScatterChoice, ManyNarrowBatchesGetABlockEach) {
 }
 
 TEST(ScatterChoice, NoAtomicReachesPastTheStorage) {
-  for (const DType dtype : {DType::kI8, DType::kF16}) {
+  const auto schedule_for = [](DType dtype) {
     Problem problem = rows_problem(dtype, 5000, 33, 300001);
     problem.ends_mid_word = true;
-    EXPECT_EQ(name_of(choose(problem, kH100)), Segmented::kName);
-  }
+    return choose(problem, kH100);
+  };
+  EXPECT_EQ(name_of(schedule_for(DType::kI8)), Segmented::kName);
+  EXPECT_EQ(std::get<Sparse>(schedule_for(DType::kF16).kernel).last_place, (33 * 300001) - 1);
 }
 
 TEST(ScatterChoice, NarrowExtremaTakeAtomicsUnlessTheirOwnersAreWanted) {

@@ -117,6 +117,14 @@ def test_sparse_half_sums_leave_their_neighbours_bits(dtype):
     assert out[::2].double().sum() == 30_000
 
 
+@each("dtype", HALVES)
+def test_sparse_half_sums_reach_an_element_whose_word_is_cut_off(dtype):
+    out, index = torch.zeros(40_001, device=GPU, dtype=dtype), whole((8192,), i64, 0, 39_999)
+    index[::2] = 40_000
+    added("scatter.sparse", out, index, out.new_ones(8192))
+    assert_equal(out, index.bincount().to(dtype))
+
+
 def test_every_place_can_be_crowded():
     index = torch.arange(400_000, device=GPU) % 4000 * 25
     out = torch.full((100_000,), 256, device=GPU, dtype=bf16)

@@ -100,8 +100,9 @@ def test_lazily_negated_inputs(form, device):
 @each("name", list(FORMS))
 def test_autocast(name, dtype):
     form = FORMS[name]
+    casts = {"pow": f32, "matvec": dtype, "matmul": dtype, "addmv": dtype}
     for given in (dtype, f32, f64):
-        cast = {"pow": f32, "matvec": dtype, "addmv": dtype}.get(name.split(".")[0], given)
+        cast = casts.get(name.split(".")[0], given)
         cast = f64 if given == f64 else cast
         inputs = form.inputs(GPU, given, n=1, requires_grad=True)  # one term: no order of sums
         with torch.autocast("cuda", dtype=dtype):

@@ -39,6 +39,12 @@ def test_the_backward_counts_as_stocks_does(device):
     assert ours == flops(lambda: torch.bmm(mat, vec[..., None]).sum().backward()) > 0
 
 
+def test_matmul_counts_as_stocks_does(device):
+    a, b = (uniform(s, f32, device=device).requires_grad_() for s in [(4, 5, 7), (4, 7, 3)])
+    ours = flops(lambda: fastpw.matmul(a, b).sum().backward())
+    assert ours == flops(lambda: (a @ b).sum().backward()) > 0
+
+
 def test_addmv():
     with torch._subclasses.FakeTensorMode():  # on the CPU, addmv is ATen's
         bias, mat, vec = (torch.empty(size, device="cuda") for size in [(5,), (5, 7), (7,)])

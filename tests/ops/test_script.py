@@ -85,6 +85,7 @@ def products(x, y, index):
     return [
         fastpw.matvec(x, y[0]),
         fastpw.matvec(mat=x[:, None], vec=y, bias=y[:, :1], index=index),
+        fastpw.matmul(x, y.t(), bias=y[:, 0]),
         fastpw.addmv(y[:, 0], x, y[0]),
         fastpw.addmv(input=vec[0], mat=x.detach(), vec=vec, beta=2, alpha=0.5, out=x.new_empty(6)),
     ]

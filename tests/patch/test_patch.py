@@ -129,6 +129,7 @@ def test_only_the_chosen_ops_run_and_only_while_patched(family):
 @gpu
 def test_stats():
     x, index = whole((8, 8), f32), torch.arange(8, device=GPU)
+    large = whole((64, 64), f32)
     with patched(), fastpw.patch():
         assert fastpw.stats() == {}
         for _ in range(3):
@@ -136,9 +137,9 @@ def test_stats():
         x.remainder(2)
         x.clone().scatter_add_(0, index[:, None].expand(8, 8), x)
         x.clone().index_put_((index,), x, accumulate=True)
+        large.mm(large)
+        large.mm(large)
         x.mm(x)
-        x.mm(x)
-        x.mm(x[:, :1])
     x.pow(3)
     stats = fastpw.stats()
     assert {name: (c.taken, list(c.left.values())) for name, c in stats.items()} == {
@@ -147,6 +148,7 @@ def test_stats():
         "aten::scatter_add_": (1, []),
         "aten::_index_put_impl_": (1, []),
         "aten::mm": (1, [2]),
+        "aten::copy_": (0, [2]),
     }
     assert fastpw.stats(reset=True) == stats
     assert fastpw.stats() == {}
@@ -155,14 +157,14 @@ def test_stats():
 @gpu
 @pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
 def test_an_earlier_override_gets_what_we_leave():
-    x = torch.ones(4, 4, device=GPU)
+    x = torch.ones(64, 64, device=GPU)
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("mm", lambda a, b: a.new_full((len(a), b.size(1)), -1), "CUDA")
         with fastpw.patch():
-            assert (x.mm(x)[0, 0], x.mm(x[:, :1])[0, 0]) == (-1, 4)
+            assert (x.mm(x)[0, 0], x.mm(x[:, :1])[0, 0]) == (-1, 64)
         assert x.mm(x[:, :1])[0, 0] == -1
     with fastpw.patch():
-        assert x.mm(x)[0, 0] == 4
+        assert x.mm(x)[0, 0] == 64
 
 
 @gpu

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from bad_inputs import error_of, index, overlapping, t
-from spellings import FAMILIES, across, patched
+from spellings import across, patched
 from support import GPU, each, f16, f64, i32, i64
 
 pytestmark = pytest.mark.gpu
@@ -111,7 +111,7 @@ BAD = {
 }
 
 
-@each("family", list(FAMILIES))
+@each("family", list(BAD))
 def test_bad_calls(family):
     stock = {name: error_of(call) for name, call in BAD[family].items()}
     with patched():

@@ -159,7 +159,8 @@ def test_reductions_over_any_dimensions(how, each_gpu_size, data):
     if wanted and wanted.itemsize < dtype.itemsize:
         wanted = None
     x = draw_layout(data, whole(shape, dtype, -2, 2))
-    ours, stock, note = both(lambda x: getattr(x, how)(dim=dims, keepdim=keep, dtype=wanted), x)
+    fn = torch.linalg.vector_norm if how == "norm" else getattr(torch, how)
+    ours, stock, note = both(lambda x: fn(x, dim=dims, keepdim=keep, dtype=wanted), x)
     assert_same_layout(ours, stock, note)
     assert_steps(ours + 0, stock + 0, 0 if how == "sum" else 1, note)
 

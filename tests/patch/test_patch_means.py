@@ -60,8 +60,10 @@ def test_means_are_rounded_once(form, dtype):
 def test_a_mean_that_is_left_has_none_of_our_kernels():
     ones = torch.ones(1000, dtype=bf16, device=GPU)
     index = torch.zeros(999, dtype=i64, device=GPU)
-    with patched():
-        mean, kernels = traced(ones[:1].scatter_reduce, 0, index, ones, "mean")
+    with patched():  # An output that needs resizing is stock's affair.
+        mean, kernels = traced(
+            lambda: torch.scatter_reduce(ones[:1], 0, index, ones, "mean", out=ones.new_empty(0))
+        )
     assert (mean.item(), kernels) == (1, [])
 
 

@@ -138,20 +138,22 @@ def test_modes_and_fake_tensors_see_what_they_see_in_stock(family):
 
 SUMS = {
     "index_add": lambda x, i, s: x.index_add(0, i, s),
-    "scatter_add": lambda x, i, s: x.scatter_add(0, across(i, 8), s),
+    "scatter_add": lambda x, i, s: x.scatter_add(0, across(i, s.size(1)), s),
     "index_put": lambda x, i, s: x.index_put((i,), s, accumulate=True),
 }
 
 
 @each("dtype", [bf16, f32])
 @each("name", list(SUMS))
-def test_deterministic_sums(name, dtype):
+@each("case", [(8, "scatter.fixed_point"), (24, "scatter.sorted")])
+def test_deterministic_sums(name, dtype, case):
+    width, kernel = case
     index = make_index("power-law", 100_000, 500)
-    target, source = uniform((500, 8), dtype), uniform((100_000, 8), dtype)
+    target, source = uniform((500, width), dtype), uniform((100_000, width), dtype)
     # Stock's accumulating index_put is deterministic without the flag.
     with patched(), deterministic(name != "index_put"):
         results, kernels = traced(lambda: [SUMS[name](target, index, source) for _ in range(3)])
-    assert kernels == ["index_add: scatter.sorted"] * 3
+    assert kernels == [f"index_add: {kernel}"] * 3
     exact = target.double().index_add(0, index, source.double())
     magnitude = target.double().abs().index_add(0, index, source.double().abs())
     terms = index.bincount(minlength=500)[:, None] + 1

@@ -178,7 +178,9 @@ def test_samples_with_rounded_results(family, op_db):
         result = op(sample.input, *sample.args, **sample.kwargs)
         results = list(result) if isinstance(result, tuple) else [result]
         total = sum(x.sum() for x in results if x.requires_grad)
-        return results, torch.autograd.grad(total, sample.input) if torch.is_tensor(total) else ()
+        if not torch.is_tensor(total):
+            return results, ()
+        return results, torch.autograd.grad(total, sample.input, allow_unused=True)
 
     for op in (op for name in ROUNDED[family] for op in op_db[name]):
         count = 0

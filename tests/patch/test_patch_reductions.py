@@ -295,12 +295,12 @@ def test_without_a_gradient_only_large_calls_and_half_sums_are_taken():
         assert kernels("mean", dtype, 30)
 
 
-def test_an_index_per_element_is_left_to_stock():
+def test_an_index_per_element():
     x, _, source = inputs("amax", f32)
     index = whole(source.shape, i64, 0, len(x) - 1)
     with patched_at_any_size():
         result, kernels = traced(x.scatter_reduce, 0, index, source, "amax")
-    assert kernels == []
+    assert kernels == ["index_add: scatter.atomic"]
     assert_equal(result, x.scatter_reduce(0, index, source, "amax"))
 
 
@@ -390,6 +390,15 @@ def test_a_half_segment_does_not_stall(dtype):
     with patched():
         sums = torch.segment_reduce(ones, "sum", lengths=tensor([4000]))
     assert sums.tolist() == [[4000, 4000]]
+
+
+def test_scalar_segments_are_taken_only_if_very_short_or_very_long():
+    def is_taken(rows, length):
+        data, lengths = whole((rows * length,), f32), tensor([length]).expand(rows)
+        with patched():
+            return traced(lambda: torch.segment_reduce(data, "max", lengths=lengths))[1] != []
+
+    assert [is_taken(20_000, 8), is_taken(300, 5000), is_taken(2, 1 << 19)] == [True, False, True]
 
 
 def test_offsets_that_decrease_or_leave_the_data_are_a_device_assert():

@@ -33,6 +33,7 @@ from support import (
 )
 from torch.testing import assert_close
 
+import fastpw
 from bench.ops.reduce import ANY_SIZE
 from fastpw._tuning import tuned
 
@@ -169,6 +170,16 @@ def test_sums_of_several_indices_repeat_and_store_no_joined_index():
         )
         assert extra_memory(lambda: grid[i, j]) == 0
     assert_equal(first, second)
+
+
+def test_a_mask_that_selects_nothing_is_not_searched_again_by_stock():
+    x = whole((6, 5), f32)
+    mask, expected = x[:, 0] > 1000, x.clone()
+    with patched():
+        assert x[mask].shape == (0, 5)
+        x[mask] = x[0].clone()
+    assert_equal(x, expected)
+    assert [fastpw.stats()[f"aten::{op}"].taken for op in ("index.Tensor", "_index_put_impl_")] == [1, 1]
 
 
 def test_put_is_still_refused_in_deterministic_mode():

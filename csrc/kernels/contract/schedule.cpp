@@ -45,9 +45,10 @@ std::optional<Gemm> schedule_gemm(const Problem& problem) {
 }
 
 bool gemm_wins(const Problem& problem, const Gemm& gemm, const Tuning& tuning) {
+  const int64_t calls = gemm.batches.count() / gemm.batches[0].size;
   return !beats_matmul(extents_of(problem), problem.dtype, tuning) &&
-         problem.outputs.count() * gemm.k >= tuning.gemm_min_work &&
-         gemm.batches.count() / gemm.batches[0].size <= tuning.gemm_max_calls;
+         problem.outputs.count() / calls * gemm.k >= tuning.gemm_min_work &&
+         calls <= tuning.gemm_max_calls;
 }
 
 // Whether the direct kernel's vectors cover whole sectors of the larger factor, or nearly.

@@ -117,7 +117,7 @@ Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int la
                          const Device& device) {
   const Blocking strip = choose_strip(problem, summed, large, device);
   const auto tile = as_tile(problem);
-  if (!tile) return strip;
+  if (!tile || (summed.count() == 1 && is_by_column(strip.step))) return strip;
   const Tuning& tuning = *device.tuning;
   const int64_t side =
       std::min(problem.outputs[tile->row].size, problem.outputs[*tile->column].size);

@@ -49,8 +49,13 @@ uint32_t gathered_inputs(const Problem& problem) {
 int transposed_dim(const Problem& problem, const Tuning& tuning) {
   const auto& layout = problem.layout;
   if (layout[0].size * size_of(problem.dtype) < tuning.tile_min_row_bytes) return 0;
+  const bool is_ragged = problem.inputs > 1 && size_of(problem.dtype) < 4 &&
+                         layout[0].size * size_of(problem.dtype) % kVectorBytes != 0;
   for (int k = problem.outputs; k < problem.outputs + problem.inputs; ++k) {
     const int64_t step = layout[0].stride[k];
+    if (is_ragged &&
+        (layout[0].size < tuning.tile_min_ragged_row || layout.footprint(k) < layout.count()))
+      continue;
     if (step * size_of(problem.operands[k].dtype) < kSectorBytes / 2 &&
         step < tuning.interleave_min_step) {
       continue;
@@ -151,6 +156,19 @@ int64_t small_elements(const Problem& problem, const Schedule& rival, const Tuni
                      : tuning.small_elements;
 }
 
+// Whether vectors in space lie in planes, of which the strided kernel cannot load some in packs.
+bool has_ragged_planes(const Problem& problem, const Schedule& rival) {
+  if (problem.components == 1 || rival.walk == Walk::kTiles || is_packed(problem, 0)) return false;
+  const int run = run_length(Kernel::kStrided, size_of(problem.dtype), problem.components);
+  for (int k = 0; k < problem.outputs + problem.inputs; ++k) {
+    const Operand& operand = problem.operands[k];
+    if (!is_aligned(operand.data, int64_t{run} * size_of(operand.dtype)) ||
+        operand.component_stride % run != 0)
+      return true;
+  }
+  return false;
+}
+
 // Whether a broadcast input would be fetched an element at a time.
 bool suits_repeats(const Problem& problem, const Schedule& rival, const Tuning& tuning) {
   const auto& layout = problem.layout;
@@ -199,7 +217,7 @@ Schedule choose(const Problem& problem, const Device& device) {
   const bool is_small =
       elements <= small_elements(problem, schedule, *device.tuning) * device.multiprocessors;
   if (schedule.converts) return schedule;
-  if (device.takes("pointwise.small", is_small)) return schedule_small(problem, 1);
+  if (device.takes("pointwise.small", is_small || has_ragged_planes(problem, schedule))) return schedule_small(problem, 1);
   if (device.takes("pointwise.repeating", suits_repeats(problem, schedule, *device.tuning)))
     return schedule_small(problem, device.tuning->repeats);
   return schedule;

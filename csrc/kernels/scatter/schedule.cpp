@@ -62,8 +62,12 @@ std::optional<Schedule> in_fixed_point(const Problem& problem, const Device& dev
 std::optional<Schedule> as_sparse(const Problem& problem, bool is_last_resort,
                                   const Device& device) {
   const Tuning& tuning = *device.tuning;
-  const bool is_sparse = problem.rows >= tuning.sparse_min_rows_per_entry * problem.entries &&
-                         problem.rows * problem.columns.count() >= tuning.sparse_min_elements;
+  const int64_t elements = problem.rows * problem.columns.count();
+  const bool spills_scratch = problem.row_elements() <= 2 && 2 * problem.rows >= problem.entries &&
+                              elements * int64_t{sizeof(float)} > device.l2_bytes / 2;
+  const bool is_sparse =
+      spills_scratch || (problem.rows >= tuning.sparse_min_rows_per_entry * problem.entries &&
+                         elements >= tuning.sparse_min_elements);
   if (!device.takes(Sparse::kName, is_sparse || is_last_resort)) return std::nullopt;
   auto schedule = schedule_sparse(problem);
   const int64_t allowed =

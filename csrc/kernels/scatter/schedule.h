@@ -108,6 +108,8 @@ struct Sparse {
   static constexpr const char* kName = "scatter.sparse";
   FlatItems items;
   uint32_t slots = 1;
+  uint32_t last_place = 0;
+  Buffer cut_sum;
   Buffer is_table_used;
   Buffer tickets;
   Buffer keys;

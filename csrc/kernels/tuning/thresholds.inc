@@ -16,6 +16,8 @@ FASTPW_THRESHOLD(repeating_max_row, 64)
 FASTPW_THRESHOLD(repeats, 6)
 // With shorter rows, L1 serves a transposed operand without tiles.
 FASTPW_THRESHOLD(tile_min_row_bytes, 64)
+// Rows that are not whole vectors have to be this long for tiles of small elements to pay.
+FASTPW_THRESHOLD(tile_min_ragged_row, 128)
 // A tile takes one cache line of a transposed operand from each of its columns.
 FASTPW_THRESHOLD(tile_column_bytes, 128)
 // From this stride on, a warp whose threads each load neighbouring items touches too many lines.
@@ -56,6 +58,8 @@ FASTPW_THRESHOLD(block_per_range_any_width_entries, 8192)
 // A block per batch needs this many entries to pay for its table, and blocks for this share of SMs.
 FASTPW_THRESHOLD(block_per_batch_min_entries, 64)
 FASTPW_THRESHOLD(block_per_batch_min_busy_percent, 70)
+// With less source, global atomics are quicker, unless they need scratch.
+FASTPW_THRESHOLD(block_per_batch_min_bytes, 1 << 20)
 // Messages this narrow take less time and memory to store than their index takes to sort.
 FASTPW_THRESHOLD(stored_message_bytes, 16)
 // With wider rows, integer atomics cost more than the sort.
@@ -142,6 +146,10 @@ FASTPW_THRESHOLD(index_extremum_min_elements, 1 << 18)
 FASTPW_THRESHOLD(scatter_extremum_min_elements, 1 << 12)
 // With fewer entries, no segment is long enough to hold up stock's segment_reduce for long.
 FASTPW_THRESHOLD(segment_min_entries, 4096)
+// For scalars it gives each segment a block, which is slow only on many short ones or on very long ones.
+FASTPW_THRESHOLD(scalar_segment_min_rows, 1 << 14)
+FASTPW_THRESHOLD(scalar_segment_short_entries, 128)
+FASTPW_THRESHOLD(scalar_segment_long_entries, 1 << 18)
 // Its backward needs a plan, which costs what stock takes for this many of an entry's elements. A
 // mean needs twice as much of both, since it also divides.
 FASTPW_THRESHOLD(segment_backward_plan_elements, 8)
@@ -170,7 +178,7 @@ FASTPW_THRESHOLD(matmul_few_long_sums_reuse, 16.0)
 // half rows that are not aligned get none, and raise them.
 FASTPW_THRESHOLD(matmul_float64_share, 0.6)
 FASTPW_THRESHOLD(matmul_half_share, 0.65)
-// Within a contraction, cuBLAS also needs this many products, and batches that take few calls.
+// Within a contraction, cuBLAS also needs this many products a call, and batches that take few calls.
 FASTPW_THRESHOLD(gemm_min_work, 1 << 22)
 FASTPW_THRESHOLD(gemm_max_calls, 64)
 // The direct kernel needs runs of vectors this long, and this many rows if they are not aligned.

@@ -39,9 +39,10 @@ struct Format {
   static constexpr Real kRounder = Word{3} << (kFractionBits - 1);
 };
 
-// log2 of a positive normal number as the sum of two, good to about 6 bits more than one holds.
+// log2(x) - less for a positive normal x, as the sum of two. It is good to about 6 bits more than
+// one holds.
 template <typename Real>
-FASTPW_HD Array<Real, 2> extended_log2(Real x) {
+FASTPW_HD Array<Real, 2> extended_log2(Real x, Real less) {
   using Word = typename Format<Real>::Word;
   constexpr bool kDouble = sizeof(Real) == 8;
   constexpr auto kScale = static_cast<Real>(2.8853900817779268);  // 2 / ln 2
@@ -65,7 +66,7 @@ FASTPW_HD Array<Real, 2> extended_log2(Real x) {
                                      0.22197658980870688, 0.2623078627086578, 0.3205989004330835,
                                      0.4121985831020609, 0.5770780163555981, 0.9617966939259756)
                         : polynomial(z, 0.336604045, 0.411900667, 0.577079779, 0.961796692);
-  const auto whole = static_cast<Real>(e);
+  const Real whole = static_cast<Real>(e) - less;
   const Real high = std::fma(s, kScale, whole);
   Real low = std::fma(s, kScale, whole - high);
   low = std::fma(s_rest, std::fma(z, kScale, kScale), low);
@@ -92,8 +93,8 @@ FASTPW_HD double small_exp2(double g) {
   return first + std::fma(g, rest, std::fma(g, kLn2, 1 - first));
 }
 
-// |base| ** exponent as `power` * 2 ** `whole`, for a normal base, in half the library's
-// instructions.
+// (size / 2 ** less) ** exponent as `power` * 2 ** `whole`, for a normal size, in half the
+// library's instructions.
 template <typename Real>
 struct SplitPower {
   using F = Format<Real>;
@@ -101,43 +102,70 @@ struct SplitPower {
   Real rounded;
   Real whole;
   Real power;
-  bool is_accurate;
 
-  FASTPW_HD SplitPower(Real base, Real exponent) {
-    const Real size = std::abs(base);
-    const auto log = extended_log2(size);
+  FASTPW_HD SplitPower(Real size, Real exponent, Real less = 0) {
+    const auto log = extended_log2(size, less);
     rounded = std::fma(exponent, log[0], F::kRounder);
     whole = rounded - F::kRounder;
     power = small_exp2(std::fma(exponent, log[1], std::fma(exponent, log[0], -whole)));
-    // The logarithm's error grows with the exponent, and float64 is held to two ulp.
-    is_accurate = (size >= F::kSmallest) & (size <= F::kLargest) &
-                  (sizeof(Real) < 8 || std::abs(exponent) <= F::kMaxDoubleExponent);
   }
 
   // For a result that is a normal number.
-  [[nodiscard]] FASTPW_HD Real normal() const {
-    return bit_cast<Real>(bit_cast<Word>(power) + (bit_cast<Word>(rounded) << F::kFractionBits));
+  [[nodiscard]] FASTPW_HD Real normal() const { return scaled(power, bit_cast<Word>(rounded)); }
+
+  // For a `whole` within twice the format's range: two steps, of which only the second can round or
+  // overflow.
+  [[nodiscard]] FASTPW_HD Real wide() const {
+    const auto steps = bit_cast<Word>(rounded);
+    return scaled(power, steps / 2) * scaled(1, steps - (steps / 2));
   }
 
-  // In two steps, of which only the second can round or overflow.
-  [[nodiscard]] FASTPW_HD Real any() const {
-    constexpr Real kLimit = 2 * F::kMaxExponent;
-    const int steps = static_cast<int>(lesser(greater(whole, -kLimit), kLimit));
-    const auto two_to = [](int n) {
-      return bit_cast<Real>(bit_cast<Word>(Real{1}) + (static_cast<Word>(n) << F::kFractionBits));
-    };
-    return (std::abs(whole) < kLimit ? power : 1) * two_to(steps / 2) * two_to(steps - (steps / 2));
+ private:
+  // The shift drops the rounder's bits.
+  static FASTPW_HD Real scaled(Real value, Word steps) {
+    return bit_cast<Real>(bit_cast<Word>(value) + (steps << F::kFractionBits));
   }
 };
 
-// For bases that are not negative and results that are not extreme.
+// A power that holds for a base without its sign, if `holds`.
 template <typename Real>
-FASTPW_HD Real extended_pow(Real base, Real exponent, Quick& pass) {
-  const SplitPower<Real> split(base, exponent);
-  const bool vanishes = (bit_cast<Bits<sizeof(Real)>>(base) == 0) & (exponent > 0);
-  pass.sufficed &= vanishes | (split.is_accurate & (base > 0) &
-                               (std::abs(split.whole) <= Format<Real>::kMaxExponent));
-  return vanishes ? 0 : split.normal();
+struct Magnitude {
+  Real value;
+  bool holds;
+};
+
+// The hardware's rough power is right at zero, infinity and NaN, and for results far out of range.
+FASTPW_HD Magnitude<float> magnitude_of_pow(float base, float exponent) {
+  constexpr float kFarOut = 200;
+  constexpr float kMaxRoughExponent = 0x1p20F;
+  const bool is_subnormal = std::abs(base) < Format<float>::kSmallest;
+  const float size = std::abs(base) * (is_subnormal ? 0x1p24F : 1);
+  const float less = is_subnormal ? 24 : 0;
+  const float rough = exponent * (approximate::log2<true>(size) - less);
+  const float fine = SplitPower<float>(size, exponent, less).wide();
+  const float beyond = exponent == 0 ? 1 : approximate::exp2<true>(rough);
+  return {std::abs(rough) < kFarOut ? fine : beyond, std::abs(exponent) < kMaxRoughExponent};
+}
+
+// The logarithm's error grows with the exponent, and float64 is held to two ulp.
+FASTPW_HD bool suits_split(double size, double exponent) {
+  using F = Format<double>;
+  return (size >= F::kSmallest) & (size <= F::kLargest) &
+         (std::abs(exponent) <= F::kMaxDoubleExponent);
+}
+
+FASTPW_HD Magnitude<double> magnitude_of_pow(double base, double exponent) {
+  const double size = std::abs(base);
+  const SplitPower<double> split(size, exponent);
+  const bool is_at_an_end = (size == 0) | std::isinf(size);
+  const double at_end = (size == 0) == (exponent > 0) ? 0 : INFINITY;
+  const double far_out = split.whole < 0 ? 0 : INFINITY;
+  const double inside =
+      std::abs(split.whole) < 2 * Format<double>::kMaxExponent ? split.wide() : far_out;
+  const bool suits = suits_split(size, exponent);
+  const bool is_ordinary = std::isfinite(exponent) & (exponent != 0);
+  return {suits ? inside : (is_at_an_end ? at_end : size),
+          static_cast<bool>(suits | (is_ordinary & (is_at_an_end | std::isnan(size))))};
 }
 
 // The result is to be rounded to T.
@@ -154,8 +182,17 @@ FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent, Quick& pass) {
       pass.sufficed &= (std::abs(power) < 126) | ((bits == 0) & (exponent > 0));
     }
     return approximate::exp2<true>(power);
+  } else if constexpr (sizeof(T) == 4) {
+    const auto [value, holds] = magnitude_of_pow(base, exponent);
+    pass.sufficed &= holds & !std::signbit(base);
+    return value;
   } else {
-    return extended_pow(base, exponent, pass);
+    // Float64 has no time to spare for results that are extreme.
+    const SplitPower<double> split(std::abs(base), exponent);
+    const bool vanishes = (bit_cast<uint64_t>(base) == 0) & (exponent > 0);
+    pass.sufficed &= vanishes | (suits_split(base, exponent) &
+                                 (std::abs(split.whole) <= Format<double>::kMaxExponent));
+    return vanishes ? 0 : split.normal();
   }
 }
 
@@ -185,20 +222,11 @@ FASTPW_COLD Real library_pow(Real base, Real exponent) {
 // inline, so that float32 and float64 share the quick pass's arithmetic.
 template <typename T>
 FASTPW_HD Wide<T> real_pow(Wide<T> base, Wide<T> exponent, Careful& /*pass*/) {
-  using Real = Wide<T>;
   if constexpr (kIsHalf<T>) {
     return any_half_pow<T>(base, exponent);
   } else {
-    const Real size = std::abs(base);
-    const SplitPower<Real> split(base, exponent);
-    const bool is_ordinary = std::isfinite(exponent) & (exponent != 0);
-    const bool is_at_an_end = (size == 0) | std::isinf(size);
-    if (!(is_ordinary & (split.is_accurate | is_at_an_end | std::isnan(size))) &
-        !(split.is_accurate & (exponent == 0)))
-      return library_pow(base, exponent);
-    const Real at_end = (size == 0) == (exponent > 0) ? 0 : INFINITY;
-    return with_sign(split.is_accurate ? split.any() : (is_at_an_end ? at_end : size), base,
-                     exponent);
+    const auto [value, holds] = magnitude_of_pow(base, exponent);
+    return holds ? with_sign(value, base, exponent) : library_pow(base, exponent);
   }
 }
 

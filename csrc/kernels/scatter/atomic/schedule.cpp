@@ -34,8 +34,9 @@ std::optional<BlockPerBatch> schedule_block_per_batch(const Problem& problem,
   const int64_t fewest_blocks =
       device.multiprocessors * tuning.block_per_batch_min_busy_percent / 100;
   const int64_t affordable = problem.columns.count() / std::max<int64_t>(fewest_blocks, 1);
+  const bool is_large = problem.source_bytes() >= tuning.block_per_batch_min_bytes;
   const bool wins =
-      affordable >= row &&
+      affordable >= row && (is_large || is_half(problem.dtype)) &&
       problem.entries >= std::max(tuning.block_per_batch_min_entries, problem.rows / 2);
   if (!device.takes(BlockPerBatch::kName, wins)) return std::nullopt;
 

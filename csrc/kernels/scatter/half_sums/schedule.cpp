@@ -12,7 +12,7 @@ std::optional<Schedule> schedule_sparse(const Problem& problem) {
   Sparse schedule{FlatItems(problem, problem.pack_width({4}), kSource)};
   const int64_t reach =
       ((problem.rows - 1) * problem.row_stride[kOut]) + problem.columns.span(kOut);
-  if (problem.rounds_once || problem.ends_mid_word || problem.addressing.is_windowed() ||
+  if (problem.rounds_once || problem.addressing.is_windowed() ||
       reach > kLaunchCount || !fits_one_launch(schedule.items.layout, 3))
     return std::nullopt;
   // A quarter of the counters at most can run out of tickets, so the table stays half empty.
@@ -20,6 +20,8 @@ std::optional<Schedule> schedule_sparse(const Problem& problem) {
   constexpr int64_t kWord = sizeof(uint32_t);
   WorkspaceLayout workspace;
   schedule.slots = slots;
+  schedule.last_place = reach - 1;
+  schedule.cut_sum = workspace.reserve(kWord);
   schedule.is_table_used = workspace.reserve(kWord);
   schedule.tickets = workspace.reserve(slots * kWord);
   schedule.keys = workspace.reserve(slots * kWord);

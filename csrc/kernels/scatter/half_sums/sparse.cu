@@ -1,8 +1,8 @@
 // Half sums into an output that is mostly left alone, and so too large for float32 scratch.
 //
-// A thread adds in half if that loses next to nothing of its value. If it would lose more, or meets
-// another thread there, it draws a ticket for that place. The first few tickets add in half all the
-// same, and later ones go to a float32 hash table, which is added to the output at the end.
+// A thread adds in half, and sees from the old value how much of its own the rounding lost. If that
+// is more than next to nothing, it draws a ticket for that place. The first few tickets accept the
+// loss. Later ones add it to a float32 hash table, which is added to the output at the end.
 #include "kernels/scatter/atomic/scratch.cuh"
 #include "kernels/scatter/half_sums/half_atomics.cuh"
 
@@ -21,58 +21,57 @@ struct SparseArgs {
   uint32_t row_items;
   uint32_t count;
   uint32_t slots;
+  uint32_t cut_place;  // The one whose word ends past the storage, or kFreeSlot. It is summed apart.
+  float* cut_sum;
   uint32_t* is_table_used;
   uint32_t* tickets;  // By a hash of the place. Sharing a counter only sends more to the table.
   uint32_t* keys;     // The place plus 1.
   float* sums;
 };
 
-// One or two neighbouring halves of the output, within their aligned word.
+// Returns the old values.
+template <typename T>
+__device__ Pack<T, 2> fetch_add(T* to, const Pack<T, 2>& values) {
+  using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
+  const Pair old = atomicAdd(reinterpret_cast<Pair*>(to), Pair(values[0], values[1]));
+  return {old.x, old.y};
+}
+
+// A pair saves the loop that a single half takes. Adding -0.0 to the neighbour changes only the
+// payload of a NaN, which whoever saw it puts back.
+template <typename T>
+__device__ Pack<T, 1> fetch_add(T* to, const Pack<T, 1>& value) {
+  constexpr uint16_t kPlainNan = 0x7FFF;
+  const bool is_first = is_aligned(to, 2 * sizeof(T));
+  const T nothing = convert<T>(-0.0F);
+  const auto old = fetch_add(
+      to - !is_first, Pack<T, 2>{is_first ? value[0] : nothing, is_first ? nothing : value[0]});
+  if (const T neighbour = is_first ? old[1] : old[0]; isnan(widen(neighbour)))
+    atomicCAS(reinterpret_cast<uint16_t*>(is_first ? to + 1 : to - 1), kPlainNan,
+              bit_cast<uint16_t>(neighbour));
+  return {is_first ? old[0] : old[1]};
+}
+
+// Leaves in `sums` what the rounding lost, and says whether that matters.
 template <typename T, int Width>
-class Place {
- public:
-  using Sums = Array<float, Width>;
-
-  __device__ Place(const SparseArgs& args, uint32_t offset)
-      : address_(static_cast<T*>(args.out) + offset),
-        shift_(Width == 1 && !is_aligned(address_, sizeof(uint32_t)) ? 16 : 0),
-        word_(reinterpret_cast<uint32_t*>(address_ - shift_ / 16)) {}
-
-  // Gives up if another thread changes these halves meanwhile.
-  __device__ bool add_if_accurate(const Sums& sums) const {
-    constexpr float kTolerance = kSparseRoundings * (std::is_same_v<T, Half> ? 0x1p-11F : 0x1p-8F);
-    uint32_t seen = __ldcg(word_);
-    const auto old = own(seen);
-    Pack<T, Width> next;
-    FASTPW_UNROLL
-    for (int j = 0; j < Width; ++j) {
-      const float before = widen(bit_cast<Pack<T, Width>>(old)[j]);
-      next[j] = convert<T>(before + sums[j]);
-      if (fabsf(widen(next[j]) - before - sums[j]) > kTolerance * fabsf(sums[j])) return false;
-    }
-    const uint32_t change = static_cast<uint32_t>(old ^ bit_cast<Raw>(next)) << shift_;
-    for (;;) {
-      const uint32_t found = atomicCAS(word_, seen, seen ^ change);
-      if (found == seen) return true;
-      if (own(found) != old) return false;
-      seen = found;
-    }
+__device__ bool add_with_loss(T* to, Array<float, Width>& sums) {
+  constexpr float kTolerance = kSparseRoundings * (std::is_same_v<T, Half> ? 0x1p-11F : 0x1p-8F);
+  const Pack<T, Width> added = rounded<T>(sums);
+  const Pack<T, Width> old = fetch_add(to, added);
+  bool matters = false;
+  FASTPW_UNROLL
+  for (int j = 0; j < Width; ++j) {
+    const float before = widen(old[j]);
+    const float after = widen(convert<T>(before + widen(added[j])));
+    const float loss = isfinite(after) ? sums[j] - (after - before) : 0;
+    matters |= fabsf(loss) > kTolerance * fabsf(sums[j]);
+    sums[j] = loss;
   }
-
-  __device__ void add(const Sums& sums) const { atomic_add(address_, rounded<T>(sums)); }
-
- private:
-  using Raw = Bits<Width * sizeof(T)>;
-
-  __device__ Raw own(uint32_t word) const { return static_cast<Raw>(word >> shift_); }
-
-  T* address_;
-  uint32_t shift_;
-  uint32_t* word_;
-};
+  return matters;
+}
 
 template <int Width>
-__device__ bool add_to_table(const SparseArgs& args, uint32_t offset, uint32_t slot,
+__device__ void add_to_table(const SparseArgs& args, uint32_t offset, uint32_t slot,
                              const Array<float, Width>& sums) {
   for (uint32_t probes = 0; probes < args.slots; ++probes) {
     uint32_t key = __ldcg(args.keys + slot);
@@ -82,11 +81,10 @@ __device__ bool add_to_table(const SparseArgs& args, uint32_t offset, uint32_t s
     }
     if (key == 0 || key == offset + 1) {
       atomic_add(args.sums + uint64_t{slot} * Width, sums);
-      return true;
+      return;
     }
     slot = slot + 1 == args.slots ? 0 : slot + 1;
   }
-  return false;
 }
 
 template <typename T, int Width>
@@ -104,29 +102,33 @@ __global__ void __launch_bounds__(kThreads) sparse_kernel(const __grid_constant_
     return;
   if (offset == kFreeSlot) return;
 
-  const Place<T, Width> place(args, offset);
-  const bool is_done = place.add_if_accurate(sums);
+  const bool is_cut = offset == args.cut_place;
+  const bool is_done = !is_cut && !add_with_loss(static_cast<T*>(args.out) + offset, sums);
   if (is_done && item != 0) return;
   await_previous_kernel();  // It clears the tickets and the table. The first thread waits for all.
-  if (is_done) return;
+  if (is_cut) atomic_add(args.cut_sum, sums[0]);
+  if (is_done || is_cut) return;
   const uint32_t slot = multiply_high(hash(offset), args.slots);
-  const bool is_early = __ldcg(args.tickets + slot) < kSparseRoundings &&
-                        atomicAdd(args.tickets + slot, 1) < kSparseRoundings;
-  if (is_early || !add_to_table(args, offset, slot, sums)) place.add(sums);
+  if (__ldcg(args.tickets + slot) >= kSparseRoundings ||
+      atomicAdd(args.tickets + slot, 1) >= kSparseRoundings)
+    add_to_table(args, offset, slot, sums);
 }
 
 template <typename T, int Width>
 __global__ void __launch_bounds__(kThreads) flush_kernel(const __grid_constant__ SparseArgs args) {
   await_previous_kernel();
+  const auto add = [&](uint32_t offset, float sum) {
+    T& element = static_cast<T*>(args.out)[offset];
+    element = convert<T>(widen(element) + sum);
+  };
+  if (blockIdx.x == 0 && threadIdx.x == 0 && *args.cut_sum != 0) add(args.cut_place, *args.cut_sum);
   if (*args.is_table_used == 0) return;
 #pragma unroll 4
   for (uint32_t slot = blockIdx.x * kThreads + threadIdx.x; slot < args.slots;
        slot += gridDim.x * kThreads) {
     const uint32_t key = args.keys[slot];
-    for (int j = 0; j < Width && key != 0; ++j) {
-      T& element = static_cast<T*>(args.out)[key - 1 + j];
-      element = convert<T>(widen(element) + args.sums[uint64_t{slot} * Width + j]);
-    }
+    for (int j = 0; j < Width && key != 0; ++j)
+      add(key - 1 + j, args.sums[uint64_t{slot} * Width + j]);
   }
 }
 
@@ -143,6 +145,8 @@ void launch(const Problem& problem, const Sparse& schedule, void* workspace, con
                         .row_items = static_cast<uint32_t>(items.row_items()),
                         .count = static_cast<uint32_t>(items.layout.count()),
                         .slots = schedule.slots,
+                        .cut_place = problem.ends_mid_word ? schedule.last_place : kFreeSlot,
+                        .cut_sum = schedule.cut_sum.in<float>(workspace),
                         .is_table_used = schedule.is_table_used.in<uint32_t>(workspace),
                         .tickets = schedule.tickets.in<uint32_t>(workspace),
                         .keys = schedule.keys.in<uint32_t>(workspace),
