@@ -24,19 +24,25 @@ constexpr auto kScreen = [](const Tensor& values, const auto&...) {
 
 bool beats_stock(const Tensor& values, at::IntArrayRef summed, Total total) {
   constexpr int kSummed = 1;  // An operand that has a stride in those dimensions only.
-  Layout<2> layout;
-  for (int64_t d = 0; d < values.dim(); ++d) {
+  constexpr int kResult = 2;
+  Layout<3> layout;
+  int64_t outputs = 1;
+  for (int64_t d = values.dim() - 1; d >= 0; --d) {
+    const bool is_summed = std::ranges::binary_search(summed, d);
     const int64_t stride = values.stride(d);
-    layout.append({values.size(d), {stride, std::ranges::binary_search(summed, d) ? stride : 0}});
+    layout.append({values.size(d), {stride, is_summed ? stride : 0, is_summed ? 0 : outputs}});
+    if (!is_summed) outputs *= values.size(d);
   }
   // Stock reads a broadcast tensor from its caches.
   if (layout.footprint(0) != layout.count()) return false;
-  layout.sort_by([](const Dim<2>& dim) { return dim.stride[0]; });
+  layout.sort_by([](const auto& dim) { return dim.stride[0]; });
   layout.coalesce();
   const Tuning& tuning = ops::tuning_of(values.get_device());
   const int64_t depth = layout.footprint(kSummed);
   const bool is_along_rows = layout[0].stride[kSummed] != 0;
-  const bool has_long_rows = layout[0].size >= tuning.sum_long_row;
+  // Stock's threads follow the result's order.
+  const bool has_long_rows =
+      layout[0].size >= tuning.sum_long_row && layout[0].stride[kResult] <= 1;
   // Sums over dimensions that are apart divide for each step.
   const bool is_one_run = std::ranges::count_if(layout.dims(), [](const auto& dim) {
                             return dim.stride[kSummed] != 0;
@@ -44,7 +50,7 @@ bool beats_stock(const Tensor& values, at::IntArrayRef summed, Total total) {
   if (!is_one_run || (total == Total::kNorm && !is_along_rows && depth >= tuning.sum_long_row))
     return false;
   return !has_long_rows || (is_along_rows ? layout.count() < tuning.sum_large_elements
-                                          : layout.count() / depth < tuning.sum_many_outputs);
+                                          : outputs < tuning.sum_many_outputs);
 }
 
 template <Total kTotal>

@@ -208,7 +208,7 @@ def test_gpu_deterministic_flag():
     compiled = torch.compile(lambda: out.index_add(0, index, x.sin()), backend=backend)
     with deterministic():
         assert torch.equal(compiled(), compiled())
-        assert fastpw.explain(compiled) == ["index_add: scatter.sorted"]
+        assert fastpw.explain(compiled) == ["index_add: scatter.fixed_point"]
         assert_close(compiled(), out.index_add(0, index, x.sin()), rtol=1e-3, atol=1e-3)
 
 

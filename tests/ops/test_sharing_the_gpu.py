@@ -95,7 +95,7 @@ def test_a_pending_error_is_left_for_its_owner():
 def test_a_failed_launch_raises(patched):
     """The sort's third kernel asks for more shared memory than the GPU has."""
     index = make_index("random", 3_000_000, 900)
-    target, source = whole((900, 4), f32), whole((len(index), 4), f32)
+    target, source = whole((900, 12), f32), whole((len(index), 12), f32)
     add = torch.Tensor.index_add_ if patched else fastpw.index_add_
     before = target.clone()
     with (

@@ -180,7 +180,8 @@ def test_samples_with_rounded_results(family, op_db):
         total = sum(x.sum() for x in results if x.requires_grad)
         if not torch.is_tensor(total):
             return results, ()
-        return results, torch.autograd.grad(total, sample.input, allow_unused=True)
+        leaves = [x for x in (sample.input, *sample.args) if torch.is_tensor(x) and x.requires_grad]
+        return results, torch.autograd.grad(total, leaves, allow_unused=True)
 
     for op in (op for name in ROUNDED[family] for op in op_db[name]):
         count = 0

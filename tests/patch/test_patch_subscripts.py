@@ -179,7 +179,19 @@ def test_a_mask_that_selects_nothing_is_not_searched_again_by_stock():
         assert x[mask].shape == (0, 5)
         x[mask] = x[0].clone()
     assert_equal(x, expected)
-    assert [fastpw.stats()[f"aten::{op}"].taken for op in ("index.Tensor", "_index_put_impl_")] == [1, 1]
+    assert [fastpw.stats()[f"aten::{op}"].taken for op in ("index.Tensor", "_index_put_impl_")] == [
+        1,
+        1,
+    ]
+
+
+def test_values_with_interleaved_rows_are_still_summed_by_row():
+    index, values = whole((4096, 16), i64, 0, 499), whole((4096, 64, 16), f32).mT
+    expected = values.new_zeros(500, 64).index_put_((index,), values, accumulate=True)
+    with patched():
+        found, kernels = traced(values.new_zeros(500, 64).index_put_, (index,), values, True)
+    assert kernels[-1] == "index_add: scatter.sorted"
+    assert_equal(found, expected)
 
 
 def test_put_is_still_refused_in_deterministic_mode():

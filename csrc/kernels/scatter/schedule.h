@@ -18,8 +18,10 @@ inline constexpr int kTileThreads = 256;
 inline constexpr int kMaxHalfRoundings = 32;
 inline constexpr int kMaxRanges = kMaxHalfRoundings / 2;
 inline constexpr int kMaxRange = 4096;
-// The sparse kernel allows an element this many roundings, and as much error again besides.
-inline constexpr int kSparseRoundings = kMaxHalfRoundings / 4;
+// The sparse kernel allows an element this many roundings of any size. Any other may lose this many
+// times the roundoff of the value that it adds. Together they stay within kMaxHalfRoundings.
+inline constexpr int kSparseTickets = 8;
+inline constexpr int kSparseTolerance = 20;
 
 // Memory that stands in for the output while atomics merge half sums, or extrema.
 struct Scratch {
@@ -43,6 +45,7 @@ struct Atomic {
 struct FixedPoint {
   static constexpr const char* kName = "scatter.fixed_point";
   Atomic atomic;
+  Buffer fine;
   Buffer outlier_tops;
   Buffer flags;
   Buffer top;

@@ -70,6 +70,9 @@ FASTPW_THRESHOLD(fixed_point_many_entries, 1 << 19)
 // the output is small.
 FASTPW_THRESHOLD(sparse_min_rows_per_entry, 2)
 FASTPW_THRESHOLD(sparse_min_elements, 1 << 20)
+// Values whose rows are interleaved are copied first from these sizes on.
+FASTPW_THRESHOLD(copied_rows_min_elements, 1 << 21)
+FASTPW_THRESHOLD(copied_rows_min_width, 16)
 // Other kernels give a block to a few columns of many entries, and idle on a few of wide rows.
 FASTPW_THRESHOLD(few_entries_min_columns, 1024)
 
@@ -86,6 +89,9 @@ FASTPW_THRESHOLD(run_min_items, 1 << 21)
 // A table that cannot hold the output is only there for hot rows, which claim its slots first.
 FASTPW_THRESHOLD(table_hot_rows, 512)
 FASTPW_THRESHOLD(table_bytes, 32 << 10)
+// The rows in use at once take one of this many shares of L2, if that leaves a block enough items.
+FASTPW_THRESHOLD(table_l2_shares, 8)
+FASTPW_THRESHOLD(table_min_block_items, 8192)
 // A block with a larger table has its SM to itself, and so gets twice the threads.
 FASTPW_THRESHOLD(table_bytes_for_two_blocks, 96 << 10)
 

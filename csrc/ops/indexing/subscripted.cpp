@@ -3,6 +3,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include "kernels/grouping/subscripts.h"
+#include "kernels/tuning/tuning.h"
 #include "ops/indexing/run.h"
 
 namespace fastpw::ops {
@@ -41,6 +42,16 @@ bool describe(Problem& problem, const Tensor& out, const Tensor& source,
   return true;
 }
 
+// Whether the values' layout has made an entry of each element of wide rows, which is slower than
+// copying them.
+bool breaks_up_rows(const scatter::Problem& problem, const Subscripts& subscripts) {
+  const Tuning& tuning = *current_device().tuning;
+  const int64_t row =
+      c10::multiply_integers(at::IntArrayRef(subscripts.sizes).slice(subscripts.end));
+  return problem.entries >= tuning.copied_rows_min_elements &&
+         row >= tuning.copied_rows_min_width * problem.columns.count();
+}
+
 }  // namespace
 
 bool scatter_subscripted(const Tensor& out, const Tensor& self, const Subscripts& subscripts,
@@ -48,7 +59,7 @@ bool scatter_subscripted(const Tensor& out, const Tensor& self, const Subscripts
   const c10::cuda::CUDAGuard guard(out.device());
   scatter::Problem problem;
   Tensor copy;
-  if (!describe(problem, out, values, subscripts, kOut)) {
+  if (!describe(problem, out, values, subscripts, kOut) || breaks_up_rows(problem, subscripts)) {
     copy = values.expand(subscripts.sizes).contiguous();
     if (!describe(problem, out, copy, subscripts, kOut)) return false;
   }

@@ -110,6 +110,7 @@ class AtomicBlock {
       FASTPW_UNROLL
       for (int i = 0; i < Items; ++i) {
         const bool live = first + i * blockDim.x + threadIdx.x < end;
+        if (live) set_aside(packs[i], items[i], rows[i], offsets[i][kOut]);
         merge_as_warp(live, rows[i], offsets[i][kOut], lifted(packs[i], items[i]));
       }
     }
@@ -139,6 +140,11 @@ class AtomicBlock {
       }
       const auto rows = args_.addressing.rows(positions);
       if constexpr (R::kNeedsScratch) await_previous_kernel();
+      FASTPW_UNROLL
+      for (int i = 0; i < kEntries; ++i) {
+        if (live && positions[i] == start + i)
+          set_aside(packs[i], positions[i], rows[i], offsets[kOut]);
+      }
       States run = lifted(packs[0], start);
       FASTPW_UNROLL
       for (int i = 1; i < kEntries; ++i) {
@@ -165,6 +171,13 @@ class AtomicBlock {
     FASTPW_UNROLL
     for (int j = 0; j < Width; ++j) states[j] = reducer_.lift(pack.value(args_, j), position);
     return states;
+  }
+
+  // For a reducer whose state cannot hold every value.
+  __device__ void set_aside(const Loaded& pack, uint32_t position, uint32_t row,
+                            uint32_t column) const {
+    if constexpr (requires { &R::set_aside; })
+      reducer_.set_aside(pack.value(args_, 0), position, row * args_.row_stride + column);
   }
 
   __device__ void merge(uint64_t offset, const States& states) {

@@ -58,6 +58,8 @@ __device__ void choose_scale(const FixedArgs<T>& args, int* top) {
   uint32_t score = 0;
   for (int below = 0; below <= lesser(width, own); ++below)
     score += histogram[own - below] * (16 + lesser(lesser(below, width - below), 3));
+  for (int below = width + 1; below <= lesser(width + args.reducer.depth, own); ++below)
+    score += histogram[own - below] * 14;  // The finer unit costs a little more.
   atomicMax(&best, score << 8 | own);
   __syncthreads();
   if (threadIdx.x == 0) *top = best & kNotFinite;
@@ -79,7 +81,8 @@ __device__ void visit_outliers(const FixedArgs<T>& args, uint32_t position, bool
   for (uint32_t column = 0; column < args.column_count; ++column) {
     const auto offsets = args.columns(column);
     const float value = args.message(position, offsets[kSource]);
-    if (args.reducer.scale().units_of(value).is_exact) continue;
+    const FixedScale scale = args.reducer.scale();
+    if (scale.units_of(value).is_exact || scale.finer().units_of(value).is_exact) continue;
     const uint32_t cell = row * args.scratch_stride + offsets[kOut];
     if (!adds) {
       atomicMax(totals.outlier_tops + cell, exponent_of(value));
@@ -118,16 +121,21 @@ template <typename T>
 struct FixedPointCells {
   struct Cell {
     int64_t exact;
+    int64_t fine;
     int outlier_top;
   };
   FixedPointSum<T> reducer;
   Totals totals;
 
-  __device__ Cell load(uint32_t at) const { return {totals.exact[at], totals.outlier_tops[at]}; }
-  __device__ bool is_named(const Cell& cell) const { return cell.exact != 0 || cell.outlier_top; }
+  __device__ Cell load(uint32_t at) const {
+    return {totals.exact[at], reducer.fine[at], totals.outlier_tops[at]};
+  }
+  __device__ bool is_named(const Cell& cell) const {
+    return (cell.exact | cell.fine | cell.outlier_top) != 0;
+  }
 
   __device__ float finish(const Cell& cell, uint32_t at, bool /*reduces_base*/, T base) const {
-    double sum = reducer.scale().value_of(cell.exact);
+    double sum = reducer.scale().value_of(cell.exact) + reducer.scale().finer().value_of(cell.fine);
     if (cell.outlier_top)
       sum += sum_of_outliers(totals.outliers[at], {cell.outlier_top, reducer.depth});
     return static_cast<float>(sum + widen(base));
@@ -143,6 +151,7 @@ void launch_steps(const Problem& problem, const FixedPoint& schedule, void* work
       .reducer = {{},
                   top,
                   FixedScale::depth_for(problem.entries),
+                  schedule.fine.in<int64_t>(workspace),
                   schedule.flags.in<uint8_t>(workspace)},
       .totals = {static_cast<int64_t*>(workspace), schedule.outlier_tops.in<int>(workspace),
                  schedule.outliers.in<int64_t>(workspace)},

@@ -111,6 +111,7 @@ std::optional<Schedule> schedule_fixed_point(const Problem& problem, const Devic
       .atomic = {.items = FlatItems(scratch.problem, 1, kSource), .scratch = scratch}};
   WorkspaceLayout workspace;
   workspace.reserve(scratch.elements * int64_t{sizeof(int64_t)});
+  schedule.fine = workspace.reserve(scratch.elements * int64_t{sizeof(int64_t)});
   schedule.outlier_tops = workspace.reserve(scratch.elements * int64_t{sizeof(int)});
   schedule.flags = workspace.reserve(problem.entries);
   schedule.top = workspace.reserve(sizeof(int));
@@ -154,7 +155,11 @@ AtomicGrid schedule_grid(const Problem& problem, const FlatItems& items, int sta
                                            ceil_div(count, grid.threads));
   const int64_t slots = tuning.table_bytes / slot_bytes;
   grid.slots = std::min({slots, tuning.table_hot_rows * row_items, ceil_div(count, blocks)});
-  grid.span_items = count;
+  // Batches go a few at a time, so that their rows stay in L2.
+  const int64_t together = std::max(
+      device.l2_bytes / tuning.table_l2_shares / std::max<int64_t>(batch_slots * slot_bytes, 1),
+      ceil_div(blocks * tuning.table_min_block_items, batch_items));
+  grid.span_items = std::min(together * batch_items, count);
   grid.blocks_per_span = blocks;
   if (holds_batch) {
     const int64_t held = std::clamp<int64_t>(slots / batch_slots, 1, ceil_div(batches, 4 * blocks));

@@ -12,11 +12,11 @@ std::optional<Schedule> schedule_sparse(const Problem& problem) {
   Sparse schedule{FlatItems(problem, problem.pack_width({4}), kSource)};
   const int64_t reach =
       ((problem.rows - 1) * problem.row_stride[kOut]) + problem.columns.span(kOut);
-  if (problem.rounds_once || problem.addressing.is_windowed() ||
-      reach > kLaunchCount || !fits_one_launch(schedule.items.layout, 3))
+  if (problem.rounds_once || problem.addressing.is_windowed() || reach > kLaunchCount ||
+      !fits_one_launch(schedule.items.layout, 3))
     return std::nullopt;
   // A quarter of the counters at most can run out of tickets, so the table stays half empty.
-  const int64_t slots = ceil_div(schedule.items.layout.count(), kSparseRoundings / 4);
+  const int64_t slots = ceil_div(schedule.items.layout.count(), kSparseTickets / 4);
   constexpr int64_t kWord = sizeof(uint32_t);
   WorkspaceLayout workspace;
   schedule.slots = slots;

@@ -1,7 +1,7 @@
 // Half sums into an output that is mostly left alone, and so too large for float32 scratch.
 //
 // A thread adds in half, and sees from the old value how much of its own the rounding lost. If that
-// is more than next to nothing, it draws a ticket for that place. The first few tickets accept the
+// is more than a small share, it draws a ticket for that place. The first few tickets accept the
 // loss. Later ones add it to a float32 hash table, which is added to the output at the end.
 #include "kernels/scatter/atomic/scratch.cuh"
 #include "kernels/scatter/half_sums/half_atomics.cuh"
@@ -21,7 +21,8 @@ struct SparseArgs {
   uint32_t row_items;
   uint32_t count;
   uint32_t slots;
-  uint32_t cut_place;  // The one whose word ends past the storage, or kFreeSlot. It is summed apart.
+  uint32_t
+      cut_place;  // The one whose word ends past the storage, or kFreeSlot. It is summed apart.
   float* cut_sum;
   uint32_t* is_table_used;
   uint32_t* tickets;  // By a hash of the place. Sharing a counter only sends more to the table.
@@ -55,7 +56,7 @@ __device__ Pack<T, 1> fetch_add(T* to, const Pack<T, 1>& value) {
 // Leaves in `sums` what the rounding lost, and says whether that matters.
 template <typename T, int Width>
 __device__ bool add_with_loss(T* to, Array<float, Width>& sums) {
-  constexpr float kTolerance = kSparseRoundings * (std::is_same_v<T, Half> ? 0x1p-11F : 0x1p-8F);
+  constexpr float kTolerance = kSparseTolerance * (std::is_same_v<T, Half> ? 0x1p-11F : 0x1p-8F);
   const Pack<T, Width> added = rounded<T>(sums);
   const Pack<T, Width> old = fetch_add(to, added);
   bool matters = false;
@@ -109,9 +110,7 @@ __global__ void __launch_bounds__(kThreads) sparse_kernel(const __grid_constant_
   if (is_cut) atomic_add(args.cut_sum, sums[0]);
   if (is_done || is_cut) return;
   const uint32_t slot = multiply_high(hash(offset), args.slots);
-  if (__ldcg(args.tickets + slot) >= kSparseRoundings ||
-      atomicAdd(args.tickets + slot, 1) >= kSparseRoundings)
-    add_to_table(args, offset, slot, sums);
+  if (atomicAdd(args.tickets + slot, 1) >= kSparseTickets) add_to_table(args, offset, slot, sums);
 }
 
 template <typename T, int Width>

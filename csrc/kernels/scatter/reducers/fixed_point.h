@@ -1,8 +1,9 @@
 // Sums of floats as 64-bit integers, which come out the same in any order.
 //
 // Most values are whole multiples of one unit, which is chosen for the call, and are added exactly.
-// The rest are outliers. They are added apart, each in a unit that suits the largest outlier of its
-// own element, so that a row of tiny values is as accurate as any other.
+// So are smaller ones, apart and in a finer unit. The rest are outliers. Each is added in a unit
+// that suits the largest outlier of its own element, so that a row of tiny values is as accurate as
+// any other.
 #pragma once
 
 #include <bit>
@@ -35,6 +36,8 @@ struct FixedScale {
     return 63 - kFloatDigits - static_cast<int>(std::bit_width(terms));
   }
 
+  [[nodiscard]] FASTPW_HD FixedScale finer() const { return {top - depth - 1, depth}; }
+
   // Smaller values are rounded. For larger ones, the count means nothing.
   [[nodiscard]] FASTPW_HD Units units_of(float value) const {
     constexpr uint32_t kLeadingOne = 1U << (kFloatDigits - 1);
@@ -64,26 +67,35 @@ FASTPW_HD double sum_of_outliers(int64_t total, FixedScale scale) {
   return total == 3 ? NAN : (total == 2 ? INFINITY : -INFINITY);
 }
 
-// Counts an outlier as 0, and flags its entry.
+// Counts as 0 whatever it has to set aside.
 template <typename T>
 struct FixedPointSum : Reducer<T> {
   using State = int64_t;
   static constexpr bool kNeedsScratch = true;
   const int* top;
   int depth;
+  int64_t* fine;
   uint8_t* has_outlier;
 
   [[nodiscard]] FASTPW_HD FixedScale scale() const { return {*top, depth}; }
 
   static FASTPW_HD State identity() { return 0; }
-  [[nodiscard]] FASTPW_HD State lift(float value, uint32_t position) const {
+  [[nodiscard]] FASTPW_HD State lift(float value, uint32_t /*position*/) const {
     const auto [count, is_exact] = scale().units_of(value);
-    if (!is_exact) has_outlier[position] = 1;
     return is_exact ? count : 0;
   }
   static FASTPW_HD State merge(State a, State b) { return a + b; }
 #ifdef __CUDACC__
   static __device__ void atomic_merge(auto* to, const auto& sums) { atomic_add(to, sums); }
+
+  __device__ void set_aside(float value, uint32_t position, uint64_t cell) const {
+    if (scale().units_of(value).is_exact) return;
+    if (const auto [count, is_exact] = scale().finer().units_of(value); is_exact) {
+      atomic_add(fine + cell, count);
+    } else {
+      has_outlier[position] = 1;
+    }
+  }
 #endif
 };
 
