@@ -31,7 +31,7 @@ bool beats_cat(const gather::Concatenation& problem, const gather::Pieces& sched
   const int64_t width = problem.width() / problem.count;
   const bool has_vectors = schedule.problem.unit_bytes == kVectorBytes;
   if (has_vectors && width * problem.unit_bytes >= tuning.cat_wide_vector_bytes) return false;
-  const int64_t factor = (width > tuning.cat_narrow_piece ? 4 : 1) * (has_vectors ? 4 : 1);
+  const int factor = (width > tuning.cat_narrow_piece ? 4 : 1) * (has_vectors ? 4 : 1);
   return problem.rows.count() * problem.width() > tuning.cat_min_elements * factor;
 }
 

@@ -47,7 +47,8 @@ Tensor cofactors(const Tensor& a, int64_t side) {
   const Tensor fewer = all.slice(0, 0, side - 1);
   const Tensor kept = fewer + (fewer >= all.unsqueeze(1));
   // Unlike index_select, this has a deterministic backward.
-  const Tensor minors = a.index({"...", kept.view({side, 1, side - 1, 1}), kept.view({side, 1, side - 1})});
+  const Tensor minors =
+      a.index({"...", kept.view({side, 1, side - 1, 1}), kept.view({side, 1, side - 1})});
   return at::linalg_det(minors) * (1 - 2 * ((all + all.unsqueeze(1)) & 1));
 }
 

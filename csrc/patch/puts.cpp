@@ -37,8 +37,8 @@ Outcome put_subscripted(const Tensor& self, const Indices& indices, const Tensor
   return ran ? Outcome(self) : Verdict::kUnevenOrHuge;
 }
 
-Outcome index_put(Tensor /*out*/, const Tensor& self, const Indices& indices, const Tensor& values,
-                  bool accumulates, bool /*unsafe*/) {
+Outcome index_put(const Tensor& /*out*/, const Tensor& self, const Indices& indices,
+                  const Tensor& values, bool accumulates, bool /*unsafe*/) {
   if (!self.is_cuda()) return Verdict::kInvalid;
   if (!accumulates) {
     // Stock fills under a mask without looking for its entries, and sorts in deterministic mode.
@@ -54,7 +54,7 @@ Outcome index_put(Tensor /*out*/, const Tensor& self, const Indices& indices, co
   });
 }
 
-Outcome put(Tensor /*out*/, const Tensor& self, const Tensor& index, const Tensor& source,
+Outcome put(const Tensor& /*out*/, const Tensor& self, const Tensor& index, const Tensor& source,
             bool accumulates) {
   if (!accumulates) return Verdict::kVariant;
   if (index.numel() == 0 || self.numel() == 0) return Verdict::kNoRows;

@@ -28,13 +28,16 @@ Outcome outcome_of(const Tensor& out) {
 // A few small integers whose last word is not whole would need our sort, but not stock's.
 bool is_worth_sorting(const Tensor& self, const Tensor& source) {
   return self.is_floating_point() || (self.nbytes() | self.storage().nbytes()) % 4 == 0 ||
-         source.numel() > ops::current_device().tuning->subword_atomic_entries_per_row * self.numel() ||
+         source.numel() >
+             ops::current_device().tuning->subword_atomic_entries_per_row * self.numel() ||
          at::globalContext().deterministicAlgorithms();
 }
 
 Outcome index_add(Tensor out, const Tensor& self, int64_t dim, const Tensor& index,
                   const Tensor& source, const Scalar& alpha) {
-  return outcome_of(ops::scatter_onto(std::move(out), self, {dim, index}, source, {.alpha = alpha, .may_sort = is_worth_sorting(self, source)}));
+  return outcome_of(
+      ops::scatter_onto(std::move(out), self, {dim, index}, source,
+                        {.alpha = alpha, .may_sort = is_worth_sorting(self, source)}));
 }
 
 // With an index like gather's.
@@ -66,7 +69,8 @@ Outcome scatter_along(Tensor out, const Tensor& self, int64_t dim, const Tensor&
 
 Outcome scatter_add(const Tensor& out, const Tensor& self, int64_t dim, const Tensor& index,
                     const Tensor& source) {
-  Outcome outcome = scatter_along(out, self, dim, index, source, {.may_sort = is_worth_sorting(self, source)});
+  Outcome outcome =
+      scatter_along(out, self, dim, index, source, {.may_sort = is_worth_sorting(self, source)});
   if (outcome || !ops::would_stall(self) || index.numel() <= 1) return outcome;
   if (out.defined()) ops::resize_output(out, self.sizes());
   return add_in_float32(out, self, source, [&](Tensor& sums, const Tensor& wide) {

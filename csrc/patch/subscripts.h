@@ -1,9 +1,9 @@
 // Recognises the indices of gather, scatter, x[i] and index_put.
 #pragma once
 
-#include <algorithm>
-
 #include <ATen/core/List.h>
+
+#include <algorithm>
 
 #include "ops/indexing/subscripted.h"
 #include "ops/support/routing.h"

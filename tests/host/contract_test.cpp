@@ -258,7 +258,7 @@ TEST(ContractChoice, KeepsThinUnalignedProductsFromCublas) {
         kH100));
   };
   EXPECT_STREQ(name_for(1520), "matvec.cublas");
-  EXPECT_STREQ(name_for(1515), "matvec.tiles");
+  EXPECT_STREQ(name_for(1515), "matvec.rows");
 }
 
 TEST(ContractChoice, AForcedKernelTakesWhatItCan) {

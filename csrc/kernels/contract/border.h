@@ -53,7 +53,8 @@ inline bool beats_matmul(const Extents& extents, DType dtype, const Tuning& tuni
     const bool is_aligned = n % 8 == 0 && (is_long_sum ? m : k) % 8 == 0;
     if (!is_aligned && !is_long_sum && n > staged) limit /= tuning.matmul_half_share;
     if (is_long_sum) limit *= tuning.matmul_half_share;
-    if (is_aligned && (is_long_sum || 2 * n >= staged)) limit *= tuning.matmul_half_share;
+    const int64_t width = batches == 1 ? std::max(n, k) : n;
+    if (is_aligned && (is_long_sum || 2 * width >= staged)) limit *= tuning.matmul_half_share;
   }
   const auto inverse = [](int64_t side) { return 1 / static_cast<double>(side); };
   return limit * (inverse(m) + inverse(n) + inverse(k)) >= 1;

@@ -125,8 +125,11 @@ Blocking choose_blocking(const Problem& problem, const Layout<2>& summed, int la
                                              problem.outputs.count();
   // A vector has few float64 outputs, and so saves few loads.
   const bool has_columns = is_by_column(strip.step) && problem.dtype != DType::kF64;
+  const bool has_long_vectors = strip.step == Step::kRowVectors && side <= kTileSide &&
+                                summed.count() >= tuning.tiles_max_depth_against_vectors;
   const bool wins =
-      is_large && side >= (has_columns ? tuning.tiles_min_side_for_columns : tuning.tiles_min_side);
+      is_large && !has_long_vectors &&
+      side >= (has_columns ? tuning.tiles_min_side_for_columns : tuning.tiles_min_side);
   return device.takes("matvec.tiles", wins) ? *tile : strip;
 }
 

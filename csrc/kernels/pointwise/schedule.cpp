@@ -217,7 +217,8 @@ Schedule choose(const Problem& problem, const Device& device) {
   const bool is_small =
       elements <= small_elements(problem, schedule, *device.tuning) * device.multiprocessors;
   if (schedule.converts) return schedule;
-  if (device.takes("pointwise.small", is_small || has_ragged_planes(problem, schedule))) return schedule_small(problem, 1);
+  if (device.takes("pointwise.small", is_small || has_ragged_planes(problem, schedule)))
+    return schedule_small(problem, 1);
   if (device.takes("pointwise.repeating", suits_repeats(problem, schedule, *device.tuning)))
     return schedule_small(problem, device.tuning->repeats);
   return schedule;

@@ -90,7 +90,7 @@ FASTPW_THRESHOLD(run_min_items, 1 << 21)
 FASTPW_THRESHOLD(table_hot_rows, 512)
 FASTPW_THRESHOLD(table_bytes, 32 << 10)
 // The rows in use at once take one of this many shares of L2, if that leaves a block enough items.
-FASTPW_THRESHOLD(table_l2_shares, 8)
+FASTPW_THRESHOLD(table_l2_shares, 16)
 FASTPW_THRESHOLD(table_min_block_items, 8192)
 // A block with a larger table has its SM to itself, and so gets twice the threads.
 FASTPW_THRESHOLD(table_bytes_for_two_blocks, 96 << 10)
@@ -254,6 +254,8 @@ FASTPW_THRESHOLD(staged_good_item_outputs, 1000)
 // a tile's single elements on results narrower than this, and for longer if they run along columns.
 FASTPW_THRESHOLD(tiles_min_side, 3)
 FASTPW_THRESHOLD(tiles_min_side_for_columns, 16)
+// From this depth on, they also win wherever one thread has the whole of the narrow side.
+FASTPW_THRESHOLD(tiles_max_depth_against_vectors, 32)
 // Seven blocks fit an SM. Fewer register tiles to a block leave its threads idle, and smaller
 // matrices most of each register tile.
 FASTPW_THRESHOLD(staged_tiles_bytes, 24 << 10)

@@ -45,7 +45,7 @@ Tensor aten_matmul(const Tensor& a, const Tensor& b, const Tensor& bias) {
   if (!bias.defined()) return at::matmul(a, b);
   if (a.dim() == 2 && b.dim() == 2) return at::addmm(bias, a, b);
   if (b.dim() == 2 && bias.dim() == 1) return at::linear(a, b.t(), bias);
-  return at::matmul(a, b) + bias;
+  return at::matmul(a, b).add(bias);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias) {
